@@ -1,0 +1,15 @@
+//! The CUDA driver API on a simulated GPU, for tests. `docs/test-driver.md` is the manual.
+//!
+//! Where NVIDIA's documentation leaves room, it takes the course that exposes a caller's mistake.
+//! [`api`] holds the exported functions, and the other modules the state behind them.
+
+mod api;
+mod context;
+mod driver;
+mod error;
+mod gpu;
+mod image;
+mod journal;
+mod program;
+mod settings;
+mod stream;

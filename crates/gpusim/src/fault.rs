@@ -1,0 +1,38 @@
+//! The ways in which work on the device can go wrong.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    IllegalAddress,
+    Misaligned,
+    /// An instruction was given memory of a kind that it cannot work on.
+    AddressSpace,
+    /// An indirect call or branch to something that is not code.
+    InvalidTarget,
+    IllegalInstruction,
+    StackOverflow,
+    Trap,
+    Assertion,
+    /// Every thread of a block waits for another. Hardware would hang.
+    Deadlock,
+    /// A limit of the simulator, not an error in the kernel.
+    Unsupported,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub message: Box<str>,
+}
+
+impl Fault {
+    #[cold]
+    pub(crate) fn new(kind: FaultKind, message: impl Into<Box<str>>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    #[cold]
+    pub(crate) fn followed_by(self, detail: std::fmt::Arguments) -> Self {
+        Self::new(self.kind, format!("{}{detail}", self.message))
+    }
+}
