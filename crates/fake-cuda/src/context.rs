@@ -167,6 +167,12 @@ impl Driver {
         context.check_health().map(|()| context)
     }
 
+    /// LLVM counts on the driver to find the context from a handle, which no document promises.
+    pub fn expect_current(&self, context: &Context) -> Result<()> {
+        let is_fine = !SETTINGS.strict_context || self.current()?.owner == context.owner;
+        Code::InvalidContext.unless(is_fine, "the handle's context must be current")
+    }
+
     pub fn context_owning(&self, owner: Owner) -> Option<Arc<Context>> {
         let mut active = self.primaries.iter().filter_map(|primary| primary.state().active.clone());
         active.find(|context| context.owner == owner)

@@ -11,7 +11,6 @@ use crate::context::Context;
 use crate::driver::{Driver, Handle};
 use crate::error::{Code, Result};
 use crate::journal;
-use crate::settings::SETTINGS;
 
 const LEGACY: Handle = Handle(1);
 const PER_THREAD: Handle = Handle(2);
@@ -86,10 +85,7 @@ impl Stream {
         class: Class,
         mut work: impl FnMut() -> Poll<std::result::Result<(), Fault>> + Send + 'static,
     ) -> Result<Ticket> {
-        if SETTINGS.strict_context {
-            let is_current = Arc::ptr_eq(&driver.current()?, &self.context);
-            Code::InvalidContext.unless(is_current, "the stream's context must be current")?;
-        }
+        driver.expect_current(&self.context)?;
         let context = self.context.clone();
         let job = move || {
             if context.error().is_none()

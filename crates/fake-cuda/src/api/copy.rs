@@ -9,6 +9,7 @@ use super::{Status, detailed_call, required};
 use crate::driver::{Driver, Handle};
 use crate::error::{Code, Result};
 use crate::gpu::MAX_PITCH;
+use crate::settings::SETTINGS;
 
 pub const HOST_MEMORY: u32 = 1;
 pub const DEVICE_MEMORY: u32 = 2;
@@ -128,7 +129,11 @@ extern "C" fn cuMemcpyPeerAsync(
         let end = |address, context| {
             let rights = Rights::new(driver.context(context)?.owner, Vec::new());
             let is_own = driver.space.find(address).is_none_or(|allocation| rights.allow(&allocation));
-            Code::InvalidValue.unless(is_own, "each address must be from the context named with it")?;
+            // LLVM swaps the two contexts, so the real driver must go by the addresses.
+            Code::InvalidValue.unless(
+                is_own || !SETTINGS.strict_context,
+                "each address must be from the context named with it",
+            )?;
             Result::Ok(End::linear(DEVICE_MEMORY, address))
         };
         let (to, from) = (end(to, to_context)?, end(from, from_context)?);

@@ -1,7 +1,6 @@
 //! Modules, and questions about their kernels.
 
 use std::ffi::c_char;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Out, Status, call, optional_text, put, put_if_wanted, required};
@@ -85,8 +84,7 @@ unsafe extern "C" fn cuModuleLoadDataEx(
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleUnload(module: Handle) -> Status {
     call("cuModuleUnload", |driver| {
-        let is_current = Arc::ptr_eq(&driver.current()?, &driver.programs.get(module)?.context);
-        Code::InvalidContext.unless(is_current, "the module's context must be current")?;
+        driver.expect_current(&driver.programs.get(module)?.context)?;
         driver.unload(module)
     })
 }
