@@ -1,0 +1,62 @@
+//! The shared library that programs load as `libomptarget`.
+//!
+//! An exported function turns what a compiler passes into the runtime's types, calls the runtime, and
+//! turns the outcome into a C value. A panic aborts; it never unwinds into C.
+
+mod allocators;
+mod constructs;
+mod control;
+mod entries;
+mod failure;
+mod host_module;
+mod kernel_language;
+mod maps;
+mod memory;
+mod queries;
+mod registration;
+mod strided;
+mod tasks;
+
+use std::sync::OnceLock;
+
+use outboard_libomp::Libomp;
+use outboard_runtime::report::Origin;
+use outboard_runtime::{Error, Policy, Runtime, Settings, backends};
+
+#[inline]
+fn runtime() -> &'static Runtime {
+    static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+    RUNTIME.get_or_init(|| {
+        let settings = Settings::from_environment();
+        let backends = backends(&settings);
+        Runtime::new(settings, backends, policy)
+    })
+}
+
+#[inline]
+fn libomp() -> &'static Libomp {
+    Libomp::find()
+        .unwrap_or_else(|cause| failure::fatal(Origin::Routine("start"), None, &Error::Misuse(cause)))
+}
+
+fn policy() -> Policy {
+    match (libomp().__kmpc_get_target_offload)() {
+        0 => Policy::Disabled,
+        2 => Policy::Mandatory,
+        _ => Policy::Default,
+    }
+}
+
+/// # Safety
+/// Unless `count` is 0 or `first` is null, `first` points at that many values, which stay alive.
+#[inline]
+unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    // SAFETY: passed on from the caller.
+    if first.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::prelude::ProptestConfig {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::prelude::ProptestConfig { rng_seed, failure_persistence: None, ..Default::default() }
+}

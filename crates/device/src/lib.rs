@@ -1,0 +1,151 @@
+//! Devices: the trait that the runtime drives, the images that they run, and the back ends.
+//!
+//! A back end translates and nothing more. The runtime has checked every range, and keeps all
+//! memory alive until the work that uses it is complete, so a back end fails only for what no
+//! caller could foresee: no memory, a lost device, a faulting kernel.
+//!
+//! Device addresses are not host pointers, and work may finish later than it is submitted.
+
+mod batch;
+pub mod cpu;
+pub mod image;
+mod milestone;
+mod shape;
+
+use std::ffi::CStr;
+
+pub use batch::{Arguments, Batch, Launch, Op, Route};
+pub use milestone::{Milestone, Timeline};
+pub use shape::{Dimension, Shape};
+
+/// An address in a device's memory.
+pub type DeviceAddress = u64;
+
+/// Every allocation is aligned to this many bytes.
+pub const ALLOCATION_ALIGNMENT: usize = 256;
+
+/// The variable through which an image learns about its device.
+pub const ENVIRONMENT_SYMBOL: &CStr = c"__omp_rtl_device_environment";
+
+pub type Result<T> = std::result::Result<T, DeviceError>;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum DeviceError {
+    #[error("out of memory")]
+    OutOfMemory,
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// What differs between devices.
+#[derive(Clone, Debug, Default)]
+pub struct DeviceInfo {
+    /// The back end's name.
+    pub kind: &'static str,
+    pub name: String,
+    /// Stays the same from run to run.
+    pub uid: String,
+    pub architecture: String,
+    pub compute_units: u32,
+    pub memory_bytes: u64,
+    /// The most threads in one team.
+    pub thread_limit: u32,
+    pub shared_bytes_per_team: u32,
+    /// Whether kernels can follow any host pointer.
+    pub reaches_host_memory: bool,
+    /// Devices with the same nonzero value can copy directly between their memories.
+    pub fabric: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    Device,
+    /// Host memory that the device can reach.
+    Host,
+    /// Memory that moves to whichever side uses it.
+    Shared,
+}
+
+/// An image on its way to a device.
+pub struct Load {
+    /// The same for every load of one registered image.
+    pub key: u64,
+    pub bytes: Vec<u8>,
+    /// The number by which the program knows the device.
+    pub device_number: i32,
+}
+
+/// A loaded image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Module(pub u64);
+
+/// An entry point of a loaded image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kernel(pub u64);
+
+/// Submitted work that is still under way.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Ticket(pub u64);
+
+pub trait Device: Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    /// How well an image suits this device, higher being better, or `None` if it cannot run here.
+    fn suitability(&self, target: &image::Target) -> Option<u32>;
+
+    /// Loads an image. Threads may load one key at once, since no lock can be held while the
+    /// dynamic loader runs; the image's constructors must still run only once.
+    fn load(&self, image: Load) -> Result<Module>;
+
+    /// Undoes one `load`.
+    ///
+    /// # Safety
+    /// No work that uses the module is under way, and the caller does not use it again.
+    unsafe fn unload(&self, module: Module);
+
+    /// The address of a module's variable.
+    fn variable(&self, module: Module, name: &CStr) -> Option<DeviceAddress>;
+
+    fn kernel(&self, module: Module, name: &CStr) -> Option<Kernel>;
+
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<DeviceAddress>;
+
+    /// # Safety
+    /// The arguments are those of one `allocate`, and no work uses the memory.
+    unsafe fn free(&self, kind: MemoryKind, address: DeviceAddress, bytes: usize);
+
+    /// Says that the contents of an allocation no longer matter, though it is kept for reuse.
+    ///
+    /// # Safety
+    /// As for `free`.
+    unsafe fn discard(&self, _kind: MemoryKind, _address: DeviceAddress, _bytes: usize) {}
+
+    /// Keeps host memory resident for faster copies, or with `bytes` of `None` stops doing so.
+    fn pin(&self, address: usize, bytes: Option<usize>) -> Result<()>;
+
+    /// Starts a batch, whose operations take effect in order. No ticket means that it is complete.
+    ///
+    /// # Safety
+    /// Every range in the batch is valid, and stays so until the batch is complete.
+    unsafe fn submit(&self, batch: &Batch) -> Result<Option<Ticket>>;
+
+    /// Returns when the ticket's batch is complete.
+    fn wait(&self, ticket: Ticket) -> Result<()>;
+}
+
+/// A device that a back end found but could not start.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unavailable {
+    pub kind: &'static str,
+    pub reason: String,
+}
+
+/// A family of devices behind one driver.
+pub trait Backend: Send + Sync {
+    /// Whether an image is for this family. It opens no driver.
+    fn serves(&self, target: &image::Target) -> bool;
+
+    /// Opens the driver and lists its devices. Threads may call it at once; one result is kept.
+    fn start(&self) -> Vec<std::result::Result<Box<dyn Device>, Unavailable>>;
+}

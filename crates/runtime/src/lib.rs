@@ -1,0 +1,47 @@
+//! OpenMP's offload rules, on top of any [`outboard_device::Device`].
+//!
+//! Locks are taken in this order, and none is held while the dynamic loader runs, because a library's
+//! constructor or destructor may call in while it holds the loader's:
+//!
+//! 1. a device's modules, 2. the registry, or a device's memory.
+
+mod allocation;
+mod construct;
+mod context;
+pub mod describe;
+mod devices;
+mod error;
+mod event;
+mod info;
+mod item;
+mod launch;
+mod library;
+mod mapping;
+mod modules;
+mod pool;
+mod private;
+pub mod report;
+mod routines;
+mod runtime;
+mod settings;
+mod source;
+mod workspace;
+
+pub use construct::Construct;
+pub use context::Context;
+pub use devices::{Place, backends};
+pub use error::{Data, Error, Result};
+pub use item::{Clauses, Item, MapFlags, Section};
+pub use launch::{Environment, Region};
+pub use library::{Entry, EntryKind, HostModule, Library, Requires};
+pub use routines::Pause;
+pub use runtime::{Policy, Runtime};
+pub use settings::Settings;
+pub use source::SourceText;
+pub use workspace::Workspace;
+
+#[cfg(test)]
+fn seeded() -> proptest::prelude::ProptestConfig {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::prelude::ProptestConfig { rng_seed, failure_persistence: None, ..Default::default() }
+}

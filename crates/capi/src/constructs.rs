@@ -1,0 +1,161 @@
+//! The calls that compilers emit for `target` and the data directives.
+//!
+//! A compiler wraps a `nowait` construct in a task that carries its dependences. Running the construct
+//! to its end inside that task is all that is left to do.
+
+use std::ffi::c_char;
+
+use outboard_libomp::Ident;
+use outboard_runtime::report::Origin;
+use outboard_runtime::{Construct, Environment, Error, Place, Region, Result, SourceText, Workspace};
+
+use crate::failure::fatal;
+use crate::maps::{Mapper, Maps};
+use crate::{libomp, runtime};
+
+const DEFAULT_DEVICE: i64 = -1;
+const RAN_ON_DEVICE: i32 = 0;
+const RUN_ON_HOST: i32 = -1;
+const NO_TEAMS: i32 = -1;
+
+#[repr(C)]
+pub struct LaunchRecord {
+    version: u32,
+    count: u32,
+    maps: Maps,
+    trip_count: u64,
+    flags: u64,
+    teams: [u32; 3],
+    threads: [u32; 3],
+    shared_bytes: u32,
+}
+
+/// Runs a construct, unless its device is the host. An error ends the program.
+///
+/// # Safety
+/// `work` gives the construct only clauses that a compiler made.
+#[inline(always)]
+pub unsafe fn on_device(
+    location: Option<&Ident>,
+    device: i64,
+    work: impl FnOnce(Construct, &mut Workspace) -> Result<()>,
+) -> bool {
+    // SAFETY: a location's text is a constant of the calling module.
+    let source =
+        location.map_or_else(SourceText::default, |location| unsafe { SourceText::new(location.source) });
+    let origin = Origin::Construct(source);
+    let runtime = runtime();
+    let number = if device == DEFAULT_DEVICE { (libomp().omp_get_default_device)().into() } else { device };
+    let Place::Device(context) =
+        runtime.place_construct(number).unwrap_or_else(|error| fatal(origin, None, &error))
+    else {
+        return false;
+    };
+    // SAFETY: passed on from the caller.
+    let construct = unsafe { Construct::new(runtime, context, source) };
+    let outcome = construct.and_then(|construct| Workspace::with(|workspace| work(construct, workspace)));
+    outcome.unwrap_or_else(|error| fatal(origin, Some(context), &error));
+    true
+}
+
+fn address(location: Option<&Ident>) -> usize {
+    location.map_or(0, |location| std::ptr::from_ref(location) as usize)
+}
+
+/// # Safety
+/// The arguments are a compiler's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __tgt_target_kernel(
+    location: Option<&Ident>,
+    device: i64,
+    teams: i32,
+    _threads: i32,
+    token: usize,
+    record: &LaunchRecord,
+) -> i32 {
+    let launch = |construct: Construct, workspace: &mut Workspace| {
+        if !matches!(record.version, 3 | 5) {
+            return Err(unknown_version(record.version));
+        }
+        let region = Region {
+            token,
+            environment: if record.version == 5 { Environment::Last } else { Environment::First },
+            teams: if teams == NO_TEAMS { [1; 3] } else { record.teams },
+            threads: record.threads,
+        };
+        // SAFETY: passed on from the caller.
+        unsafe {
+            record.maps.decode(record.count as usize, true, address(location), &mut workspace.clauses)?
+        };
+        construct.launch(&region, workspace)
+    };
+    // SAFETY: passed on from the caller.
+    if unsafe { on_device(location, device, launch) } { RAN_ON_DEVICE } else { RUN_ON_HOST }
+}
+
+#[cold]
+fn unknown_version(version: u32) -> Box<Error> {
+    Error::misuse(format!(
+        "the compiler used launch version {version}\nBuild the program with clang 19 to 23."
+    ))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Directive {
+    Enter,
+    Exit,
+    Update,
+}
+
+/// # Safety
+/// The arguments are a compiler's.
+#[inline(always)]
+unsafe fn data(directive: Directive, location: Option<&Ident>, device: i64, count: usize, maps: &Maps) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        on_device(location, device, |construct, workspace| {
+            maps.decode(count, directive == Directive::Enter, address(location), &mut workspace.clauses)?;
+            let mut bases = maps.returned(count);
+            match directive {
+                Directive::Enter => construct.enter_data(workspace, |address| {
+                    bases.next().into_iter().for_each(|base| *base = address as usize);
+                }),
+                Directive::Exit => construct.exit_data(workspace),
+                Directive::Update => construct.update(workspace),
+            }
+        });
+    }
+}
+
+/// The `nowait` calls have four more arguments, for dependences, which compilers leave empty.
+macro_rules! data_calls {
+    ($($name:ident: $directive:ident,)*) => {$(
+        /// # Safety
+        /// The arguments are a compiler's.
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(
+            location: Option<&Ident>,
+            device: i64,
+            count: u32,
+            bases: *mut usize,
+            begins: *const usize,
+            sizes: *const i64,
+            types: *const u64,
+            names: *const *const c_char,
+            mappers: *const Option<Mapper>,
+        ) {
+            let maps = Maps { bases, begins, sizes, types, names, mappers };
+            // SAFETY: passed on from the caller.
+            unsafe { data(Directive::$directive, location, device, count as usize, &maps) }
+        }
+    )*};
+}
+
+data_calls! {
+    __tgt_target_data_begin_mapper: Enter,
+    __tgt_target_data_begin_nowait_mapper: Enter,
+    __tgt_target_data_end_mapper: Exit,
+    __tgt_target_data_end_nowait_mapper: Exit,
+    __tgt_target_data_update_mapper: Update,
+    __tgt_target_data_update_nowait_mapper: Update,
+}

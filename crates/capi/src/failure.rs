@@ -1,0 +1,63 @@
+//! What becomes of an error at the C boundary.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use outboard_runtime::report::{self, Origin};
+use outboard_runtime::{Context, Error, Place, Result};
+
+use crate::runtime;
+
+/// Reports an error and ends the program, as a construct has no way to fail.
+#[cold]
+pub fn fatal(origin: Origin, device: Option<&Context>, error: &Error) -> ! {
+    static ENDING: AtomicBool = AtomicBool::new(false);
+    let abort_soon = || {
+        std::thread::sleep(Duration::from_secs(2));
+        std::process::abort()
+    };
+    // Other threads tend to meet the same error.
+    if ENDING.swap(true, Ordering::Relaxed) {
+        abort_soon();
+    }
+    report::error(origin, device, error);
+    // What the program has printed should not be lost, but a stream may be locked for good.
+    let _ = std::thread::Builder::new().spawn(abort_soon);
+    // SAFETY: a null stream means all of them.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    std::process::abort()
+}
+
+/// A call of one of OpenMP's routines.
+#[derive(Clone, Copy)]
+pub struct Routine(pub &'static str);
+
+impl Routine {
+    /// For a routine that can tell its caller that it failed: reports the error, and gives `None`.
+    #[inline]
+    pub fn try_on<T>(self, device: i32, work: impl FnOnce(Place<'static>) -> Result<T>) -> Option<T> {
+        on(device, work)
+            .map_err(|(device, error)| report::error(Origin::Routine(self.0), device, &error))
+            .ok()
+    }
+
+    /// For a routine that cannot.
+    #[inline]
+    pub fn on<T>(self, device: i32, work: impl FnOnce(Place<'static>) -> Result<T>) -> T {
+        on(device, work).unwrap_or_else(|(device, error)| fatal(Origin::Routine(self.0), device, &error))
+    }
+}
+
+#[inline]
+fn on<T>(
+    device: i32,
+    work: impl FnOnce(Place<'static>) -> Result<T>,
+) -> std::result::Result<T, (Option<&'static Context>, Box<Error>)> {
+    let place = runtime().place(device.into()).map_err(|error| (None, error))?;
+    work(place).map_err(|error| (place.device(), error))
+}
+
+/// 0 for success, as OpenMP's routines have it.
+pub fn status(outcome: Option<()>) -> i32 {
+    if outcome.is_some() { 0 } else { -1 }
+}

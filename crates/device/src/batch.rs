@@ -1,0 +1,107 @@
+//! The list of operations that one construct hands to a device.
+
+use crate::{DeviceAddress, Kernel, Milestone, Shape};
+
+/// Which memories the two addresses of a copy belong to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    HostToDevice,
+    DeviceToHost,
+    /// Within this device, or to it from another on the same fabric.
+    DeviceToDevice,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Op {
+    Copy {
+        route: Route,
+        to: u64,
+        from: u64,
+        bytes: usize,
+    },
+    /// `shape` indexes [`Batch::shapes`].
+    StridedCopy {
+        route: Route,
+        to: u64,
+        from: u64,
+        shape: usize,
+    },
+    Fill {
+        to: DeviceAddress,
+        value: u8,
+        bytes: usize,
+    },
+    /// Stores a pointer, which may be unaligned.
+    Write {
+        to: DeviceAddress,
+        value: u64,
+    },
+    /// Reaches the milestone once any later batch would see the effects of the operations before it.
+    /// It must not wait for the operations after it: other threads may be held up meanwhile.
+    Signal(Milestone),
+    /// Runs [`Batch::launch`].
+    Launch,
+}
+
+/// How a kernel that runs on a CPU takes its argument words.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Arguments {
+    #[default]
+    Direct,
+    /// As one array of pointers to the words.
+    ByPointer,
+}
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub kernel: Kernel,
+    pub words: Vec<u64>,
+    pub arguments: Arguments,
+}
+
+/// Reused from construct to construct, so that building one allocates nothing.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub ops: Vec<Op>,
+    pub shapes: Vec<Shape>,
+    pub launch: Launch,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        let launch = Launch { kernel: Kernel(0), words: Vec::new(), arguments: Arguments::Direct };
+        Self { ops: Vec::new(), shapes: Vec::new(), launch }
+    }
+}
+
+impl Batch {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.ops.clear();
+        self.shapes.clear();
+    }
+
+    #[inline]
+    pub fn copy(&mut self, route: Route, to: u64, from: u64, bytes: usize) {
+        // Neighbouring array elements and members become one copy.
+        if let Some(Op::Copy { route: last_route, to: last_to, from: last_from, bytes: last_bytes }) =
+            self.ops.last_mut()
+            && *last_route == route
+            && *last_to + *last_bytes as u64 == to
+            && *last_from + *last_bytes as u64 == from
+        {
+            *last_bytes += bytes;
+        } else if bytes > 0 {
+            self.ops.push(Op::Copy { route, to, from, bytes });
+        }
+    }
+
+    pub fn strided_copy(&mut self, route: Route, to: u64, from: u64, shape: Shape) {
+        if shape.dimensions().is_empty() {
+            self.copy(route, to, from, shape.run());
+        } else {
+            self.ops.push(Op::StridedCopy { route, to, from, shape: self.shapes.len() });
+            self.shapes.push(shape);
+        }
+    }
+}

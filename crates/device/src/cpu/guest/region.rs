@@ -1,0 +1,212 @@
+//! Gives a kernel an initial thread of its own, and a thread limit.
+//!
+//! To libomp a kernel is more code on the launching thread: its loops and barriers would bind to
+//! that thread's team, and its settings would outlast it. Running it in a serialised parallel region
+//! cures both. That costs more than a whole launch, so the region opens only when the kernel first
+//! calls libomp, and only if it is needed.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_int};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
+
+use outboard_libomp::{Ident, Libomp, OWN_LOCATION};
+
+static THREAD_LIMIT: AtomicI32 = AtomicI32::new(1);
+/// Whether any image can change the settings of the thread that runs it.
+static CHANGES_SETTINGS: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// Not a kernel's initial thread, or one that needs no region.
+    Plain,
+    /// In a kernel that has not called libomp yet.
+    Undecided,
+    Isolated,
+}
+
+thread_local!(static STATE: Cell<State> = const { Cell::new(State::Plain) });
+
+pub fn set_thread_limit(limit: u32) {
+    THREAD_LIMIT.store(limit.min(i32::MAX as u32) as i32, Relaxed);
+}
+
+#[inline]
+pub fn run(kernel: impl FnOnce()) {
+    STATE.with(|state| {
+        let outer = state.replace(State::Undecided);
+        kernel();
+        if state.replace(outer) == State::Isolated {
+            let omp = libomp();
+            // SAFETY: `isolate` opened the region on this thread, and the kernel has closed its own.
+            unsafe { (omp.__kmpc_end_serialized_parallel)(&OWN_LOCATION, thread(omp)) };
+        }
+    });
+}
+
+fn libomp() -> &'static Libomp {
+    Libomp::find().expect("an image is loaded only after libomp was found")
+}
+
+fn thread(omp: &Libomp) -> i32 {
+    (omp.__kmpc_global_thread_num)(&OWN_LOCATION)
+}
+
+/// Runs before each call whose effect depends on the calling thread's team or settings.
+extern "C" fn prepare() {
+    if STATE.get() == State::Undecided {
+        let omp = libomp();
+        let needed = CHANGES_SETTINGS.load(Relaxed)
+            || (omp.omp_get_level)() > 0
+            || (omp.omp_get_max_threads)() > THREAD_LIMIT.load(Relaxed);
+        STATE.set(if needed { State::Isolated } else { State::Plain });
+        if needed {
+            isolate(omp);
+        }
+    }
+}
+
+fn isolate(omp: &Libomp) {
+    // SAFETY: `run` closes the region.
+    unsafe { (omp.__kmpc_serialized_parallel)(&OWN_LOCATION, thread(omp)) };
+    Outside { levels: (omp.omp_get_level)(), active_levels: (omp.omp_get_active_level)() }.publish(omp);
+    if (omp.omp_get_max_threads)() > THREAD_LIMIT.load(Relaxed) {
+        (omp.omp_set_num_threads)(THREAD_LIMIT.load(Relaxed));
+    }
+}
+
+/// The parallel regions around a kernel, which it must not see.
+///
+/// Every thread of the kernel needs this. It travels in the default-device setting, which new threads
+/// inherit and which has no meaning inside a target region.
+#[derive(Default)]
+struct Outside {
+    levels: c_int,
+    active_levels: c_int,
+}
+
+impl Outside {
+    const MARK: c_int = 1 << 30;
+    const BITS: c_int = 15;
+
+    fn publish(&self, omp: &Libomp) {
+        (omp.omp_set_default_device)(Self::MARK | self.levels << Self::BITS | self.active_levels);
+    }
+
+    fn current() -> (&'static Libomp, Self) {
+        prepare();
+        let omp = libomp();
+        let outside = match (omp.omp_get_default_device)().saturating_sub(Self::MARK) {
+            packed @ 0.. => Self { levels: packed >> Self::BITS, active_levels: packed % (1 << Self::BITS) },
+            _ => Self::default(),
+        };
+        (omp, outside)
+    }
+}
+
+extern "C" fn level() -> c_int {
+    let (omp, outside) = Outside::current();
+    (omp.omp_get_level)() - outside.levels
+}
+
+extern "C" fn active_level() -> c_int {
+    let (omp, outside) = Outside::current();
+    (omp.omp_get_active_level)() - outside.active_levels
+}
+
+extern "C" fn in_parallel() -> c_int {
+    c_int::from(active_level() > 0)
+}
+
+extern "C" fn ancestor_thread_num(level: c_int) -> c_int {
+    let (omp, outside) = Outside::current();
+    if level < 0 { -1 } else { (omp.omp_get_ancestor_thread_num)(level.saturating_add(outside.levels)) }
+}
+
+extern "C" fn team_size(level: c_int) -> c_int {
+    let (omp, outside) = Outside::current();
+    if level < 0 { -1 } else { (omp.omp_get_team_size)(level.saturating_add(outside.levels)) }
+}
+
+extern "C" fn thread_limit() -> c_int {
+    (libomp().omp_get_thread_limit)().min(THREAD_LIMIT.load(Relaxed))
+}
+
+/// Grants what the limit leaves of an explicit request for threads.
+fn grant(requested: c_int) -> c_int {
+    let (omp, outside) = Outside::current();
+    // The host's own parallel regions must not make the kernel's first one count as nested.
+    if outside.active_levels > 0 && (omp.omp_get_max_active_levels)() <= outside.active_levels {
+        (omp.omp_set_max_active_levels)(outside.active_levels + 1);
+    }
+    let share = (1..=(omp.omp_get_level)())
+        .fold(THREAD_LIMIT.load(Relaxed), |share, level| share / (omp.omp_get_team_size)(level).max(1));
+    requested.min(share.max(1))
+}
+
+extern "C" fn set_num_threads(requested: c_int) {
+    (libomp().omp_set_num_threads)(grant(requested));
+}
+
+extern "C" fn push_num_threads(location: &Ident, thread: i32, requested: i32) {
+    // SAFETY: the kernel's own call, with a smaller number.
+    unsafe { (libomp().__kmpc_push_num_threads)(location, thread, grant(requested)) }
+}
+
+extern "C" fn push_num_teams(location: &Ident, thread: i32, teams: i32, threads: i32) {
+    let limit = THREAD_LIMIT.load(Relaxed);
+    // SAFETY: the kernel's own call, with smaller numbers.
+    unsafe { (libomp().__kmpc_push_num_teams)(location, thread, teams.min(limit), threads.min(limit)) }
+}
+
+/// Defines `forwarder`, which gives for each name a function that runs `prepare` and then jumps to
+/// libomp's. They are written in assembly because the fork calls are variadic.
+macro_rules! forwarders {
+    ($($name:ident)*) => {
+        fn forwarder(omp: &Libomp, name: &CStr) -> Option<usize> {
+            $(if name.to_bytes() == stringify!($name).as_bytes() {
+                static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
+                #[unsafe(naked)]
+                unsafe extern "C" fn forward() {
+                    std::arch::naked_asm!(
+                        "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
+                        "call {prepare}",
+                        "pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
+                        "jmp [rip + {original}]",
+                        prepare = sym prepare,
+                        original = sym ORIGINAL,
+                    )
+                }
+                ORIGINAL.store(omp.address(name)?, Relaxed);
+                return Some(forward as *const () as usize);
+            })*
+            None
+        }
+    };
+}
+
+// Every construct starts with one of the first four.
+forwarders! {
+    __kmpc_global_thread_num __kmpc_fork_call __kmpc_fork_call_if __kmpc_fork_teams
+    omp_get_thread_num omp_get_num_threads omp_get_max_threads
+    omp_set_dynamic omp_set_nested omp_set_max_active_levels omp_set_schedule omp_set_default_allocator
+}
+
+pub fn replacement(omp: &Libomp, name: &CStr) -> Option<usize> {
+    let own: Option<*const ()> = match name.to_bytes() {
+        b"omp_get_level" => Some(level as _),
+        b"omp_get_active_level" => Some(active_level as _),
+        b"omp_in_parallel" => Some(in_parallel as _),
+        b"omp_get_ancestor_thread_num" => Some(ancestor_thread_num as _),
+        b"omp_get_team_size" => Some(team_size as _),
+        b"omp_get_thread_limit" => Some(thread_limit as _),
+        b"omp_set_num_threads" => Some(set_num_threads as _),
+        b"__kmpc_push_num_threads" => Some(push_num_threads as _),
+        b"__kmpc_push_num_teams" => Some(push_num_teams as _),
+        _ => None,
+    };
+    let address = own.map(|function| function as usize).or_else(|| forwarder(omp, name))?;
+    if name.to_bytes().starts_with(b"omp_set_") {
+        CHANGES_SETTINGS.store(true, Relaxed);
+    }
+    Some(address)
+}

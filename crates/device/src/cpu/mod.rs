@@ -1,0 +1,138 @@
+//! The host's processor as a device: its own copy of every image and of all mapped data.
+//!
+//! Work runs on the submitting thread, and kernels fork their threads through the host's libomp.
+
+pub(crate) mod bulk;
+mod call;
+mod guest;
+mod loader;
+mod machine;
+mod memory;
+mod rebind;
+
+use std::ffi::CStr;
+
+use crate::image::Target;
+use crate::{
+    Backend, Batch, Device, DeviceAddress, DeviceError, DeviceInfo, Kernel, Load, MemoryKind, Module, Op,
+    Result, Ticket, Unavailable,
+};
+
+/// The most CPU devices in one process.
+pub const MAX_DEVICES: usize = 64;
+
+const KIND: &str = "cpu";
+
+pub struct CpuBackend {
+    pub devices: usize,
+    /// The most threads that a kernel gets, if the default is not wanted.
+    pub thread_limit: Option<u32>,
+}
+
+impl Backend for CpuBackend {
+    fn serves(&self, target: &Target) -> bool {
+        *target == Target::HostCpu
+    }
+
+    fn start(&self) -> Vec<std::result::Result<Box<dyn Device>, Unavailable>> {
+        let unavailable = |reason| vec![Err(Unavailable { kind: KIND, reason })];
+        if self.devices == 0 {
+            return unavailable("the number of CPU devices is set to 0".into());
+        }
+        if let Err(error) = loader::descriptor_folder() {
+            return unavailable(format!("loading images needs /proc to be mounted: {error}"));
+        }
+        let cores = machine::cores();
+        let info = DeviceInfo {
+            kind: KIND,
+            name: machine::processor_name(),
+            uid: String::new(),
+            architecture: std::env::consts::ARCH.into(),
+            compute_units: cores,
+            memory_bytes: machine::memory_bytes(),
+            thread_limit: self.thread_limit.unwrap_or_else(|| machine::default_thread_limit(cores)),
+            shared_bytes_per_team: 0,
+            reaches_host_memory: true,
+            fabric: 1,
+        };
+        guest::set_thread_limit(info.thread_limit);
+        let device = |index| CpuDevice {
+            info: DeviceInfo { uid: format!("CPU-{index}"), ..info.clone() },
+            loader: loader::Loader::new(index),
+        };
+        (0..self.devices.min(MAX_DEVICES)).map(|index| Ok(Box::new(device(index)) as _)).collect()
+    }
+}
+
+struct CpuDevice {
+    info: DeviceInfo,
+    loader: loader::Loader,
+}
+
+impl Device for CpuDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn suitability(&self, target: &Target) -> Option<u32> {
+        (*target == Target::HostCpu).then_some(0)
+    }
+
+    fn load(&self, image: Load) -> Result<Module> {
+        self.loader.load(image).map_err(DeviceError::Failed)
+    }
+
+    unsafe fn unload(&self, module: Module) {
+        self.loader.unload(module);
+    }
+
+    fn variable(&self, module: Module, name: &CStr) -> Option<DeviceAddress> {
+        self.loader.symbol(module, name)
+    }
+
+    fn kernel(&self, module: Module, name: &CStr) -> Option<Kernel> {
+        self.loader.symbol(module, name).map(Kernel)
+    }
+
+    fn allocate(&self, _: MemoryKind, bytes: usize) -> Result<DeviceAddress> {
+        memory::allocate(bytes).ok_or(DeviceError::OutOfMemory)
+    }
+
+    unsafe fn free(&self, _: MemoryKind, address: DeviceAddress, bytes: usize) {
+        // SAFETY: passed on from the caller.
+        unsafe { memory::free(address, bytes) }
+    }
+
+    unsafe fn discard(&self, _: MemoryKind, address: DeviceAddress, bytes: usize) {
+        // SAFETY: passed on from the caller.
+        unsafe { memory::discard(address, bytes) }
+    }
+
+    /// The processor copies pageable memory at full speed, so there is nothing to prepare.
+    fn pin(&self, _: usize, _: Option<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
+        for op in &batch.ops {
+            // SAFETY: the caller vouches for every range, and device addresses are host pointers here.
+            unsafe {
+                match *op {
+                    Op::Copy { to, from, bytes, .. } => bulk::copy(to as _, from as _, bytes),
+                    Op::StridedCopy { to, from, shape, .. } => {
+                        batch.shapes[shape].copy_on_host(to as _, from as _)
+                    }
+                    Op::Fill { to, value, bytes } => bulk::fill(to as _, value, bytes),
+                    Op::Write { to, value } => (to as *mut u64).write_unaligned(value),
+                    Op::Signal(milestone) => milestone.reach(),
+                    Op::Launch => guest::run(|| call::kernel(&batch.launch)),
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn wait(&self, _: Ticket) -> Result<()> {
+        unreachable!("the CPU device issues no tickets")
+    }
+}

@@ -1,0 +1,99 @@
+//! A numbered device, with everything that the runtime keeps about it.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, MutexGuard};
+
+use foldhash::HashMap;
+use outboard_device::{Batch, Device, DeviceAddress, DeviceInfo, MemoryKind};
+
+use crate::error::Result;
+use crate::mapping::Table;
+use crate::modules::Modules;
+use crate::pool::{Block, Pool, PoolLimits};
+use crate::settings::Settings;
+
+/// By default a device keeps at most this share of its memory idle.
+const IDLE_SHARE: u64 = 16;
+
+pub(crate) const MEMORY_KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
+
+/// Aligned so that taking its lock does not disturb threads that only read the context.
+#[repr(align(64))]
+pub(crate) struct Memory {
+    pub table: Table,
+    /// Indexed by [`MemoryKind`].
+    pub pools: [Pool; 3],
+    /// Blocks that belong to no mapping.
+    pub allocations: HashMap<DeviceAddress, (MemoryKind, Block)>,
+}
+
+impl Memory {
+    #[inline]
+    pub fn table_and_pool(&mut self) -> (&mut Table, &mut Pool) {
+        (&mut self.table, &mut self.pools[MemoryKind::Device as usize])
+    }
+}
+
+pub struct Context {
+    number: usize,
+    pub(crate) device: Box<dyn Device>,
+    /// The registry's epoch for which all images are loaded.
+    pub(crate) loaded_epoch: AtomicU64,
+    /// Moves when kernels that threads remember may be gone.
+    pub(crate) unloads: AtomicU64,
+    /// Moves when all allocations are gone.
+    pub(crate) resets: AtomicU64,
+    pub(crate) modules: Mutex<Modules>,
+    memory: Mutex<Memory>,
+}
+
+impl Context {
+    pub(crate) fn new(number: usize, device: Box<dyn Device>, settings: &Settings) -> Self {
+        let limits = PoolLimits {
+            idle_bytes: settings.pool_limit.unwrap_or((device.info().memory_bytes / IDLE_SHARE) as usize),
+            largest_block: settings.largest_pooled_block,
+        };
+        let pools = MEMORY_KINDS.map(|_| Pool::new(limits));
+        Self {
+            number,
+            device,
+            loaded_epoch: AtomicU64::new(0),
+            unloads: AtomicU64::new(0),
+            resets: AtomicU64::new(0),
+            modules: Mutex::default(),
+            memory: Mutex::new(Memory { table: Table::default(), pools, allocations: HashMap::default() }),
+        }
+    }
+
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        self.device.info()
+    }
+
+    #[inline]
+    pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap()
+    }
+
+    /// Carries out a batch to its end, and empties it.
+    ///
+    /// # Safety
+    /// Every range in the batch is valid.
+    #[inline]
+    pub(crate) unsafe fn run(&self, batch: &mut Batch) -> Result<()> {
+        if batch.ops.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: passed on from the caller; the work is complete before this returns.
+        let outcome = match unsafe { self.device.submit(batch) } {
+            Ok(None) => Ok(()),
+            Ok(Some(ticket)) => self.device.wait(ticket),
+            Err(error) => Err(error),
+        };
+        batch.clear();
+        Ok(outcome?)
+    }
+}

@@ -1,0 +1,255 @@
+//! Lets a kernel use data that is already present without taking the table's lock.
+//!
+//! A thread remembers where the table last found each address. To launch, it lists the entries that
+//! it needs in a slot of its own, marks the slot as running, and checks that the table's epoch has not
+//! moved. It writes to nothing that other threads read in the ordinary course.
+//!
+//! The counts that such a kernel owes matter only when one is about to reach zero. The table then
+//! recalls its loans: it moves the epoch, and adds the counts of every running slot. Both sides
+//! write first and read second, in sequential consistency, so at least one sees the other.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+
+use foldhash::HashMap;
+
+use super::plan::{Found, Plan};
+use super::table::{EntryId, Table};
+use crate::item::{Item, MapFlags};
+
+const MOST_BORROWED: usize = 256;
+const MOST_REMEMBERED: usize = 8192;
+
+const IDLE: u8 = 0;
+/// In a kernel whose counts are in the table.
+const COUNTED: u8 = 1;
+/// In a kernel whose counts are not.
+const BORROWING: u8 = 2;
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Counter(AtomicU64);
+
+#[derive(Default)]
+struct Epochs {
+    recalls: Counter,
+    /// A new entry can change the answer for an address that no entry holds.
+    insertions: Counter,
+}
+
+#[repr(align(64))]
+struct Slot {
+    state: AtomicU8,
+    len: AtomicUsize,
+    entries: [AtomicU64; MOST_BORROWED],
+}
+
+impl Slot {
+    fn distinct_entries(&self) -> Vec<EntryId> {
+        let unpack = |packed: &AtomicU64| {
+            let packed = packed.load(Relaxed);
+            Some(EntryId { index: packed as u32, serial: NonZeroU32::new((packed >> 32) as u32)? })
+        };
+        let mut entries: Vec<EntryId> =
+            self.entries[..self.len.load(Relaxed)].iter().filter_map(unpack).collect();
+        entries.sort_unstable();
+        entries.dedup();
+        entries
+    }
+}
+
+/// The table's side.
+#[derive(Default)]
+pub(super) struct Lender {
+    epochs: Arc<Epochs>,
+    slots: Vec<Arc<Slot>>,
+}
+
+impl Lender {
+    /// Epochs count from 1, so that 0 can mean "never lent".
+    #[inline]
+    fn epoch(&self) -> u64 {
+        self.epochs.recalls.0.load(Relaxed) + 1
+    }
+
+    #[inline]
+    pub fn is_current(&self, lent_in: u64) -> bool {
+        lent_in == self.epoch()
+    }
+
+    #[inline]
+    pub fn note_insertion(&self) {
+        let insertions = &self.epochs.insertions.0;
+        insertions.store(insertions.load(Relaxed) + 1, Relaxed);
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Remembered {
+    entry: Option<EntryId>,
+    shift: u64,
+    answers: Answers,
+}
+
+/// Which items that begin at the remembered address have this answer.
+#[derive(Clone, Copy)]
+enum Answers {
+    AnyUpTo {
+        size: usize,
+    },
+    /// For an item that no entry holds whole.
+    Same {
+        size: usize,
+        flags: MapFlags,
+        insertions: u64,
+    },
+}
+
+/// One thread's side, for one device.
+pub struct Loans {
+    epochs: Arc<Epochs>,
+    slot: Arc<Slot>,
+    epoch: u64,
+    remembered: HashMap<usize, Remembered>,
+    /// Counts that a recall added for a launch that then did not borrow.
+    overpaid: Vec<EntryId>,
+}
+
+/// What is left to do about a kernel's counts when it ends.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Repayment {
+    Nothing,
+    Release,
+}
+
+/// Items with these flags change the table or the device even when their data is present.
+const NEEDS_TABLE: MapFlags = MapFlags::ALWAYS.union(MapFlags::POINTEE).union(MapFlags::HOLD);
+
+#[inline]
+fn needs_table(item: &Item) -> bool {
+    item.has(NEEDS_TABLE) || (item.has(MapFlags::CAPTURE) && !item.has(MapFlags::PRIVATE))
+}
+
+impl Loans {
+    /// Starts a kernel on remembered entries, if they cover all its items. That fills `plan.found`.
+    #[inline]
+    pub fn borrow(&mut self, items: &[Item], plan: &mut Plan) -> bool {
+        plan.found.clear();
+        let mut borrowed = 0;
+        for item in items {
+            let mut found = Found::default();
+            if needs_table(item) {
+                return false;
+            }
+            if !item.is_unmapped() && !item.only_attaches() {
+                let Some(known) = self.remembered.get(&item.begin).filter(|known| self.answers(known, item))
+                else {
+                    return false;
+                };
+                (found.entry, found.shift) = (known.entry, known.shift);
+                let is_held = matches!(known.answers, Answers::AnyUpTo { .. }) || item.has_storage();
+                if let Some(id) = known.entry.filter(|_| is_held) {
+                    let Some(place) = self.slot.entries.get(borrowed) else { return false };
+                    place.store(u64::from(id.serial.get()) << 32 | u64::from(id.index), Relaxed);
+                    borrowed += 1;
+                }
+            }
+            plan.found.push(found);
+        }
+        self.slot.len.store(borrowed, Relaxed);
+        self.slot.state.store(BORROWING, SeqCst);
+        if self.epochs.recalls.0.load(SeqCst) + 1 == self.epoch {
+            return true;
+        }
+        if self.slot.state.swap(IDLE, SeqCst) == COUNTED {
+            self.overpaid = self.slot.distinct_entries();
+        }
+        false
+    }
+
+    #[inline]
+    fn answers(&self, known: &Remembered, item: &Item) -> bool {
+        match known.answers {
+            Answers::AnyUpTo { size } => item.size <= size,
+            Answers::Same { size, flags, insertions } => {
+                (size, flags) == (item.size, item.flags)
+                    && insertions == self.epochs.insertions.0.load(Relaxed)
+            }
+        }
+    }
+
+    /// Ends the kernel that `borrow` or [`Table::lend`] started.
+    #[inline]
+    pub fn end(&mut self) -> Repayment {
+        if self.slot.state.swap(IDLE, SeqCst) == BORROWING { Repayment::Nothing } else { Repayment::Release }
+    }
+}
+
+impl Table {
+    pub fn new_borrower(&mut self) -> Loans {
+        let entries = [const { AtomicU64::new(0) }; MOST_BORROWED];
+        let slot = Arc::new(Slot { state: AtomicU8::new(IDLE), len: AtomicUsize::new(0), entries });
+        self.lender.slots.push(Arc::clone(&slot));
+        let epochs = Arc::clone(&self.lender.epochs);
+        Loans { epochs, slot, epoch: 0, remembered: HashMap::default(), overpaid: Vec::new() }
+    }
+
+    /// Starts a kernel whose entry has been planned, and remembers its items if they were all present.
+    pub fn lend(&mut self, loans: &mut Loans, items: &[Item], rules: super::Rules, plan: &Plan) {
+        for id in loans.overpaid.drain(..) {
+            // `claim` has counted the entry again, so this never unmaps it.
+            if let Some(entry) = self.live_mut(id).filter(|entry| entry.count > 1) {
+                entry.count -= 1;
+            }
+        }
+        loans.slot.state.store(COUNTED, Relaxed);
+        if !plan.born.is_empty() || rules.always_attach || items.iter().any(needs_table) {
+            return;
+        }
+        let epoch = self.lender.epoch();
+        if loans.epoch != epoch || loans.remembered.len() > MOST_REMEMBERED {
+            loans.remembered.clear();
+            loans.epoch = epoch;
+        }
+        let insertions = self.lender.epochs.insertions.0.load(Relaxed);
+        for (item, found) in items.iter().zip(&plan.found) {
+            if item.is_unmapped() || item.only_attaches() {
+                continue;
+            }
+            let mut answers = Answers::Same { size: item.size, flags: item.flags, insertions };
+            if let Some(id) = found.entry {
+                let Some(entry) = self.live_mut(id) else { continue };
+                entry.lent_in = epoch;
+                if entry.contains(&(item.begin..item.begin + item.size.max(1))) {
+                    answers = Answers::AnyUpTo { size: entry.end - item.begin };
+                }
+            }
+            loans
+                .remembered
+                .insert(item.begin, Remembered { entry: found.entry, shift: found.shift, answers });
+        }
+    }
+
+    /// Ends all loans. Afterwards the counts are true, and no thread starts on what it remembers.
+    #[cold]
+    pub(super) fn recall_loans(&mut self) {
+        self.lender.epochs.recalls.0.fetch_add(1, SeqCst);
+        for index in 0..self.lender.slots.len() {
+            let slot = &self.lender.slots[index];
+            // A slot that this finds borrowing stays as it is until its owner has had the lock.
+            if slot.state.load(SeqCst) == BORROWING
+                && slot.state.compare_exchange(BORROWING, COUNTED, SeqCst, SeqCst).is_ok()
+            {
+                for id in slot.distinct_entries() {
+                    self.live_mut(id).into_iter().for_each(|entry| entry.count += 1);
+                }
+            }
+        }
+    }
+
+    pub fn is_kernel_running(&self) -> bool {
+        self.lender.slots.iter().any(|slot| slot.state.load(SeqCst) != IDLE)
+    }
+}

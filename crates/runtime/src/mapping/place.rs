@@ -1,0 +1,108 @@
+//! Gives new entries their device memory.
+//!
+//! The small entries of one construct share a block. That is one request to the pool, and lets a
+//! device move them in one transfer.
+
+use outboard_device::{ALLOCATION_ALIGNMENT, DeviceAddress};
+
+use super::plan::Plan;
+use super::table::{Entry, EntryId, SharedBlock, Table};
+use crate::error::Data;
+use crate::event::Event;
+use crate::pool::{Pool, Shortfall};
+
+const LARGEST_SHARING_ENTRY: usize = 32 << 10;
+/// Also the most memory that one small entry can keep from being reused.
+const LARGEST_SHARED_BLOCK: usize = 1 << 20;
+const PAGE: usize = 4096;
+
+/// The strictest alignment that anything in these host bytes can have been declared with.
+#[inline]
+pub fn alignment(begin: usize, size: usize) -> usize {
+    let of_begin = 1 << (begin | PAGE).trailing_zeros();
+    let of_size = 1 << (size | PAGE).trailing_zeros();
+    // A member further in is no larger than the whole. A type's size is a multiple of its alignment.
+    (1 << size.max(1).ilog2()).max(of_begin).min(ALLOCATION_ALIGNMENT).max(of_begin.min(of_size))
+}
+
+/// How far past `device` these host bytes must go to keep every alignment in them.
+#[inline]
+pub fn alignment_offset(device: DeviceAddress, begin: usize, size: usize) -> usize {
+    begin.wrapping_sub(device as usize) & (alignment(begin, size) - 1)
+}
+
+impl Entry {
+    #[inline]
+    fn size(&self) -> usize {
+        self.end - self.begin
+    }
+
+    #[inline]
+    fn alignment(&self) -> usize {
+        alignment(self.begin, self.size())
+    }
+
+    #[inline]
+    fn offset_from(&self, device: DeviceAddress) -> usize {
+        // `malloc` leaves large arrays 16 bytes off a cache line, which slows every kernel over them.
+        let begin = if self.is_whole && self.size() >= PAGE { 0 } else { self.begin };
+        begin.wrapping_sub(device as usize) & (self.alignment() - 1)
+    }
+
+    #[inline]
+    fn shares_block(&self) -> bool {
+        self.size() <= LARGEST_SHARING_ENTRY && self.alignment() <= ALLOCATION_ALIGNMENT
+    }
+}
+
+impl Table {
+    /// Places the construct's new entries. After a shortfall, it goes on where it stopped.
+    #[inline]
+    pub fn place(&mut self, plan: &mut Plan, pool: &mut Pool) -> Result<(), Shortfall> {
+        while plan.placed < plan.born.len() {
+            let (entries, bytes) = self.measure(&plan.born[plan.placed..]);
+            if bytes > 0 {
+                let block = pool.take(bytes)?;
+                let mut next = block.address;
+                let (slot, mut users) = (self.blocks.vacant_key() as u32, 0);
+                for &id in &plan.born[plan.placed..][..entries] {
+                    let Some(entry) = self.entry_mut(id) else { continue };
+                    let device = next + entry.offset_from(next) as u64;
+                    (entry.shift, entry.block) = (device.wrapping_sub(entry.begin as u64), Some(slot));
+                    next = device + entry.size() as u64;
+                    users += 1;
+                    plan.recorder.record(|| Event::Created(entry.mapping()));
+                }
+                self.blocks.insert(SharedBlock { block, users });
+            }
+            plan.placed += entries;
+        }
+        Ok(())
+    }
+
+    /// How many of these entries go in the next block, and its size.
+    #[inline]
+    fn measure(&self, entries: &[EntryId]) -> (usize, usize) {
+        let (mut bytes, mut strictest) = (0, 0);
+        for (count, &id) in entries.iter().enumerate() {
+            let Some(entry) = self.entry(id) else { continue };
+            let end = (bytes + entry.offset_from(bytes as u64)).saturating_add(entry.size());
+            match (entry.shares_block(), bytes) {
+                (false, 0) => {
+                    let slack = entry.alignment().saturating_sub(ALLOCATION_ALIGNMENT);
+                    return (count + 1, end.saturating_add(slack));
+                }
+                (true, _) if end <= LARGEST_SHARED_BLOCK => {
+                    (bytes, strictest) = (end, strictest.max(entry.alignment()))
+                }
+                _ => return (count, bytes.max(strictest)),
+            }
+        }
+        (entries.len(), bytes.max(strictest))
+    }
+
+    /// The entry for which `place` last fell short.
+    pub fn unplaced(&self, plan: &Plan) -> Option<Data> {
+        self.entry(*plan.born.get(plan.placed)?).map(Entry::data)
+    }
+}

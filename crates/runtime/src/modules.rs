@@ -1,0 +1,222 @@
+//! Loads each library's image on a device, and ties its variables and functions to the host's.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use foldhash::HashMap;
+use outboard_device::image::Target;
+use outboard_device::{
+    Batch, DeviceAddress, ENVIRONMENT_SYMBOL, Kernel, Load, MemoryKind, Module, Op, Route,
+};
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::library::{Entry, EntryKind, Library};
+use crate::mapping::Lifetime;
+use crate::report;
+use crate::runtime::Runtime;
+
+const WORD: usize = size_of::<u64>();
+
+/// A kernel that is ready to launch.
+pub(crate) struct LoadedKernel {
+    pub handle: Kernel,
+    pub name: Arc<CStr>,
+}
+
+struct Loaded {
+    module: Module,
+    indirect_table: Option<DeviceAddress>,
+    kernels: HashMap<usize, Arc<LoadedKernel>>,
+}
+
+/// The images on one device, by their libraries' keys.
+#[derive(Default)]
+pub(crate) struct Modules(HashMap<u64, Loaded>);
+
+impl Runtime {
+    /// Loads, in order, the images that the device does not have yet.
+    #[inline]
+    pub(crate) fn load_images(&self, context: &Context) -> Result<()> {
+        let epoch = self.epoch.load(Ordering::Acquire);
+        if context.loaded_epoch.load(Ordering::Acquire) == epoch {
+            Ok(())
+        } else {
+            self.load_missing(context, epoch)
+        }
+    }
+
+    #[cold]
+    fn load_missing(&self, context: &Context, epoch: u64) -> Result<()> {
+        for library in self.libraries() {
+            let is_loaded = context.modules.lock().unwrap().0.contains_key(&library.key);
+            if let Some(index) = library.image_for(&*context.device).filter(|_| !is_loaded) {
+                self.load(context, &library, index).map_err(|error| match *error {
+                    Error::Device(cause) => Box::new(Error::BadImage {
+                        library: library.module.path.clone(),
+                        cause: cause.to_string(),
+                    }),
+                    _ => error,
+                })?;
+            }
+        }
+        context.loaded_epoch.fetch_max(epoch, Ordering::Release);
+        Ok(())
+    }
+
+    fn load(&self, context: &Context, library: &Library, image: usize) -> Result<()> {
+        // A copy, since the library may be closed while the device loads it.
+        let Some(bytes) = library.while_open(|images| images[image].to_vec()) else { return Ok(()) };
+        let device = &context.device;
+        let module = device.load(Load { key: library.key, bytes, device_number: context.number() as i32 })?;
+        let named = library.entries.iter().filter(|entry| !matches!(entry.kind, EntryKind::Requires(_)));
+        let variables: Vec<_> = named.map(|entry| (entry, device.variable(module, &entry.name))).collect();
+        let environment = device.variable(module, ENVIRONMENT_SYMBOL);
+
+        let mut modules = context.modules.lock().unwrap();
+        let install = |_: &[&[u8]]| self.install(context, library, &variables, environment);
+        match (!modules.0.contains_key(&library.key)).then(|| library.while_open(install)).flatten() {
+            Some(indirect_table) => {
+                let loaded = Loaded { module, indirect_table: indirect_table?, kernels: HashMap::default() };
+                modules.0.insert(library.key, loaded);
+            }
+            // Another thread was quicker to load the library, or to close it.
+            None => {
+                drop(modules);
+                // SAFETY: nothing has seen this load.
+                unsafe { device.unload(module) };
+            }
+        }
+        Ok(())
+    }
+
+    /// Enters an image's variables in the table, and tells it about its device.
+    /// Gives the table of indirect calls, if there is one.
+    fn install(
+        &self,
+        context: &Context,
+        library: &Library,
+        variables: &[(&Entry, Option<DeviceAddress>)],
+        environment: Option<DeviceAddress>,
+    ) -> Result<Option<DeviceAddress>> {
+        let mut batch = Batch::default();
+        let mut addresses: Vec<DeviceAddress> =
+            variables.iter().map(|(_, address)| address.unwrap_or(0)).collect();
+        for ((entry, _), address) in
+            variables.iter().zip(&mut addresses).filter(|(_, address)| **address != 0)
+        {
+            let variable = *address;
+            if entry.kind != EntryKind::Variable {
+                batch.copy(Route::DeviceToHost, std::ptr::from_mut(address) as u64, variable, WORD);
+            } else if self.rules().unified_memory && entry.name.to_bytes().ends_with(b"_decl_tgt_ref_ptr") {
+                batch.copy(Route::HostToDevice, variable, entry.address as u64, WORD);
+            }
+        }
+        // SAFETY: these are the image's variables, `addresses`, and variables of the open library.
+        unsafe { context.run(&mut batch)? };
+
+        let mut indirect: Vec<[u64; 2]> = Vec::new();
+        let mut memory = context.memory();
+        for ((entry, _), &address) in variables.iter().zip(&addresses) {
+            if address == 0 {
+                let (path, name) = (&library.module.path, entry.name.to_string_lossy());
+                report::warn(format!(
+                    "the image in {path} lacks the variable '{name}', so device {} has no copy of it",
+                    context.number()
+                ));
+                continue;
+            }
+            // A function has no size; a pointer to it matches its first byte.
+            let size = if entry.kind == EntryKind::Function { 1 } else { entry.size };
+            if entry.kind != EntryKind::Variable {
+                indirect.extend(
+                    (0..size).step_by(WORD).map(|at| [(entry.address + at) as u64, address + at as u64]),
+                );
+            }
+            // Several libraries can define one inline variable. The first one's copy is the mapped one.
+            let _ = memory.table.bind(
+                entry.address..entry.address + size,
+                address,
+                Lifetime::Image,
+                entry.source,
+            );
+        }
+        drop(memory);
+
+        let Some(environment) = environment else { return Ok(None) };
+        indirect.sort_unstable();
+        let bytes = size_of_val(&*indirect);
+        let table = (bytes > 0).then(|| self.allocate(context, MemoryKind::Device, bytes)).transpose()?;
+        batch.copy(Route::HostToDevice, table.unwrap_or(0), indirect.as_ptr() as u64, bytes);
+        let device_count = self.device_count.load(Ordering::Relaxed) as u64;
+        let record =
+            [device_count << 32, context.number() as u64, 0, table.unwrap_or(0), indirect.len() as u64, 0];
+        batch.ops.extend(
+            (0..).zip(record).map(|(word, value)| Op::Write { to: environment + word * WORD as u64, value }),
+        );
+        // SAFETY: `indirect` is alive, and the rest is the image's variable and the new table.
+        unsafe { context.run(&mut batch)? };
+        Ok(table)
+    }
+
+    /// Finds the kernel of a target region in the device's loaded images.
+    #[cold]
+    pub(crate) fn find_kernel(&self, context: &Context, token: usize) -> Result<Arc<LoadedKernel>> {
+        let mut failure = Error::UnknownKernel;
+        // An inline function's region has one token in every library that holds a copy.
+        for library in self.libraries() {
+            let Some(name) = library.kernels.get(&token) else { continue };
+            let path = library.module.path.clone();
+            let modules = context.modules.lock().unwrap();
+            let Some(loaded) = modules.0.get(&library.key) else {
+                failure = match library.targets.iter().find(|target| matches!(target, Target::Damaged { .. }))
+                {
+                    Some(damaged) => Error::BadImage { library: path, cause: format!("it is {damaged}") },
+                    None => Error::NoImage { library: path, images: library.describe_images() },
+                };
+                continue;
+            };
+            if let Some(kernel) = loaded.kernels.get(&token) {
+                return Ok(Arc::clone(kernel));
+            }
+            let module = loaded.module;
+            drop(modules);
+            let Some(handle) = context.device.kernel(module, name) else {
+                failure = Error::MissingKernel { library: path, kernel: name.to_string_lossy().into_owned() };
+                continue;
+            };
+            let kernel = Arc::new(LoadedKernel { handle, name: Arc::clone(name) });
+            if let Some(loaded) = context.modules.lock().unwrap().0.get_mut(&library.key) {
+                loaded.kernels.insert(token, Arc::clone(&kernel));
+            }
+            return Ok(kernel);
+        }
+        Err(Box::new(failure))
+    }
+}
+
+impl Context {
+    /// Takes a library's image off this device, with every mapping of the library's memory.
+    pub(crate) fn unload(&self, library: &Library) -> Result<()> {
+        let mut modules = self.modules.lock().unwrap();
+        let loaded = modules.0.remove(&library.key);
+        self.unloads.fetch_add(1, Ordering::Release);
+        let mut memory = self.memory();
+        let (table, pool) = memory.table_and_pool();
+        table.forget(library.module.memory.clone(), pool);
+        // Another module's definition may have taken the place of one of the library's variables.
+        for entry in library.entries.iter().filter(|entry| !library.module.memory.contains(&entry.address)) {
+            table.unbind(entry.address, entry.source, pool);
+        }
+        table.forget_names(library.module.memory.clone());
+        self.unlock(memory, MemoryKind::Device);
+        drop(modules);
+        if let Some(Loaded { module, indirect_table, .. }) = loaded {
+            // SAFETY: the library is being closed, or the device paused, so none of its kernels runs.
+            unsafe { self.device.unload(module) };
+            indirect_table.map(|table| self.free(table));
+        }
+        Ok(())
+    }
+}

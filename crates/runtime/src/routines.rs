@@ -1,0 +1,175 @@
+//! The device memory routines, and pausing.
+
+use std::sync::atomic::Ordering;
+
+use outboard_device::{DeviceAddress, MemoryKind, Op, Route, Shape};
+
+use crate::context::Context;
+use crate::devices::Place;
+use crate::error::{Error, Result};
+use crate::mapping::Lifetime;
+use crate::runtime::Runtime;
+use crate::source::SourceText;
+use crate::workspace::Workspace;
+
+/// The most host memory that a contiguous copy between unconnected devices takes.
+const RELAY_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    /// Gives back memory that nothing uses.
+    Soft,
+    /// Also drops all mappings, allocations and images.
+    Hard,
+}
+
+impl Runtime {
+    /// # Safety
+    /// Each side is valid, in its place, over the shape's extent.
+    #[inline]
+    pub unsafe fn copy(
+        &self,
+        workspace: &mut Workspace,
+        to: (Place, u64),
+        from: (Place, u64),
+        shape: Shape,
+    ) -> Result<()> {
+        let (context, route) = match (to.0, from.0) {
+            (Place::Host, Place::Host) => {
+                // SAFETY: passed on from the caller.
+                unsafe { shape.copy_on_host(to.1 as _, from.1 as _) };
+                return Ok(());
+            }
+            (Place::Device(context), Place::Host) => (context, Route::HostToDevice),
+            (Place::Host, Place::Device(context)) => (context, Route::DeviceToHost),
+            (Place::Device(context), Place::Device(source)) if context.is_connected_to(source) => {
+                (context, Route::DeviceToDevice)
+            }
+            // SAFETY: passed on from the caller.
+            _ => return unsafe { self.relay(workspace, to, from, &shape) },
+        };
+        workspace.plan.batch.strided_copy(route, to.1, from.1, shape);
+        // SAFETY: passed on from the caller.
+        unsafe { context.run(&mut workspace.plan.batch) }
+    }
+
+    /// Copies between devices by way of the host.
+    #[cold]
+    unsafe fn relay(
+        &self,
+        workspace: &mut Workspace,
+        to: (Place, u64),
+        from: (Place, u64),
+        shape: &Shape,
+    ) -> Result<()> {
+        let total = shape.bytes();
+        let piece = if shape.dimensions().is_empty() { total.clamp(1, RELAY_BYTES) } else { total };
+        let mut buffer: Vec<u8> = Vec::new();
+        buffer.try_reserve_exact(piece).map_err(|_| Error::OutOfMemory { bytes: piece, item: None })?;
+        let on_host = (Place::Host, buffer.as_mut_ptr() as u64);
+        for at in (0..total).step_by(piece) {
+            let part = if piece == total { shape.clone() } else { Shape::contiguous(piece.min(total - at)) };
+            let (gather, scatter) = part.through_buffer();
+            // SAFETY: the buffer holds the part, which lies within what the caller vouches for.
+            unsafe {
+                self.copy(workspace, on_host, (from.0, from.1 + at as u64), gather)?;
+                self.copy(workspace, (to.0, to.1 + at as u64), on_host, scatter)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The range is valid in its place.
+    pub unsafe fn fill(
+        &self,
+        workspace: &mut Workspace,
+        (place, to): (Place, u64),
+        value: u8,
+        bytes: usize,
+    ) -> Result<()> {
+        let Place::Device(context) = place else {
+            // SAFETY: passed on from the caller.
+            unsafe { std::ptr::write_bytes(to as *mut u8, value, bytes) };
+            return Ok(());
+        };
+        workspace.plan.batch.ops.push(Op::Fill { to, value, bytes });
+        // SAFETY: passed on from the caller.
+        unsafe { context.run(&mut workspace.plan.batch) }
+    }
+
+    /// The device address of a mapped host byte.
+    #[inline]
+    pub fn mapped_address(&self, context: &Context, host: usize) -> Result<Option<DeviceAddress>> {
+        self.load_images(context)?;
+        loop {
+            let translation = context.memory().table.translate(host);
+            match translation {
+                Ok(address) => return Ok(address),
+                Err(arrival) => arrival.wait(),
+            }
+        }
+    }
+
+    pub fn associate(
+        &self,
+        context: &Context,
+        host: usize,
+        device: DeviceAddress,
+        bytes: usize,
+    ) -> Result<()> {
+        self.load_images(context)?;
+        let end = host.checked_add(bytes).filter(|_| host != 0 && device != 0 && bytes > 0).ok_or_else(|| {
+            Error::misuse(format!("{bytes} bytes at {host:#x} cannot be associated with {device:#x}\nCheck the pointers and the size."))
+        })?;
+        context.memory().table.bind(host..end, device, Lifetime::Associated, SourceText::default())
+    }
+
+    pub fn disassociate(&self, context: &Context, host: usize) -> Result<()> {
+        let mut memory = context.memory();
+        let (table, pool) = memory.table_and_pool();
+        table.disassociate(host, pool)
+    }
+
+    /// Pauses one device, or with `None` all that have been started.
+    pub fn pause(&self, kind: Pause, device: Option<&Context>) -> Result<()> {
+        for context in
+            self.started().filter(|context| device.is_none_or(|device| std::ptr::eq(device, *context)))
+        {
+            if kind == Pause::Hard {
+                self.reset(context)?;
+            }
+            context.trim();
+        }
+        Ok(())
+    }
+
+    fn reset(&self, context: &Context) -> Result<()> {
+        if context.memory().table.is_kernel_running() {
+            return Err(Error::misuse(
+                "a kernel is still running\nWait for all target regions before a hard pause.",
+            ));
+        }
+        self.libraries().iter().rev().try_for_each(|library| context.unload(library))?;
+        context.loaded_epoch.store(0, Ordering::Release);
+        context.resets.fetch_add(1, Ordering::Relaxed);
+        let memory = &mut *context.memory();
+        memory.table.forget(0..usize::MAX, &mut memory.pools[MemoryKind::Device as usize]);
+        for (_, (kind, block)) in memory.allocations.drain() {
+            memory.pools[kind as usize].give(block);
+        }
+        Ok(())
+    }
+}
+
+impl Context {
+    #[inline]
+    fn is_connected_to(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || (self.info().fabric != 0 && self.info().fabric == other.info().fabric)
+    }
+
+    /// Keeps host memory resident for faster copies, or with `bytes` of `None` stops doing so.
+    pub fn pin(&self, address: usize, bytes: Option<usize>) -> Result<()> {
+        Ok(self.device.pin(address, bytes)?)
+    }
+}

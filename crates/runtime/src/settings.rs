@@ -1,0 +1,158 @@
+//! Every environment variable that the runtime reads.
+
+use std::ffi::OsString;
+
+use outboard_device::cpu;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub cpu_devices: usize,
+    pub cpu_thread_limit: Option<u32>,
+    /// The most idle bytes that a device keeps, if the default is not wanted.
+    pub pool_limit: Option<usize>,
+    pub largest_pooled_block: usize,
+    pub info: u32,
+    pub always_attach: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            cpu_devices: 4,
+            cpu_thread_limit: None,
+            pool_limit: None,
+            largest_pooled_block: usize::MAX,
+            info: 0,
+            always_attach: false,
+        }
+    }
+}
+
+type Apply = fn(&mut Settings, &str) -> Result<(), String>;
+
+const VARIABLES: &[(&str, Apply)] = &[
+    ("OUTBOARD_CPU_DEVICES", |settings, text| {
+        number(text, 0, cpu::MAX_DEVICES as i64).map(|count| settings.cpu_devices = count as usize)
+    }),
+    ("OUTBOARD_CPU_THREAD_LIMIT", |settings, text| {
+        number(text, 1, i32::MAX.into()).map(|limit| settings.cpu_thread_limit = Some(limit as u32))
+    }),
+    ("OUTBOARD_POOL_LIMIT", |settings, text| size(text).map(|bytes| settings.pool_limit = Some(bytes))),
+    ("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD", |settings, text| {
+        size(text).map(|bytes| settings.largest_pooled_block = bytes)
+    }),
+    ("LIBOMPTARGET_INFO", |settings, text| {
+        number(text, -1, u32::MAX.into()).map(|bits| settings.info = bits as u32)
+    }),
+    ("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS", |settings, text| {
+        switch(text).map(|on| settings.always_attach = on)
+    }),
+];
+
+fn number(text: &str, least: i64, most: i64) -> Result<i64, String> {
+    let parsed =
+        text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| i64::from_str_radix(digits, 16));
+    parsed
+        .ok()
+        .filter(|value| (least..=most).contains(value))
+        .ok_or(format!("a whole number from {least} to {most}"))
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    let parsed = parse_size::Config::new().with_binary().parse_size(text);
+    // The parser would take "1,5G" or "1 5G" for 15 GiB.
+    let is_one_number =
+        text.split(|c: char| !c.is_ascii_digit() && c != '.').filter(|part| !part.is_empty()).count() == 1;
+    parsed
+        .ok()
+        .filter(|_| is_one_number)
+        .map(|bytes| bytes as usize)
+        .ok_or("a size such as 4096, 64K, 512M or 1.5G".into())
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text {
+        "1" | "true" | "on" | "yes" => Ok(true),
+        "0" | "false" | "off" | "no" => Ok(false),
+        _ => Err("true or false".into()),
+    }
+}
+
+impl Settings {
+    /// Reads the process's environment, and warns of each variable that is ignored.
+    pub fn from_environment() -> Self {
+        let (settings, complaints) = Self::parse(std::env::vars_os());
+        complaints.iter().for_each(crate::report::warn);
+        settings
+    }
+
+    fn parse(variables: impl IntoIterator<Item = (OsString, OsString)>) -> (Self, Vec<String>) {
+        let (mut settings, mut complaints) = (Self::default(), Vec::new());
+        for (name, value) in variables {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            if let Some((_, apply)) = VARIABLES.iter().find(|(known, _)| *known == name) {
+                // `docker --env-file` and its like keep the quotes.
+                let text = value.trim().trim_matches(['"', '\'']).trim().to_ascii_lowercase();
+                if let Some(Err(expected)) = (!text.is_empty()).then(|| apply(&mut settings, &text)) {
+                    complaints.push(format!("{name}={value:?} is ignored: it must be {expected}"));
+                }
+            } else if name.get(..9).is_some_and(|prefix| prefix.eq_ignore_ascii_case("OUTBOARD_")) {
+                let own: Vec<&str> = VARIABLES
+                    .iter()
+                    .map(|(known, _)| *known)
+                    .filter(|known| known.starts_with("OUTBOARD_"))
+                    .collect();
+                complaints.push(format!("{name} is not a setting\nThe settings are {}.", own.join(", ")));
+            }
+        }
+        (settings, complaints)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(name: &str, value: &str) -> (Settings, Vec<String>) {
+        Settings::parse([(name.into(), value.into())])
+    }
+
+    #[test]
+    fn takes_values_as_people_type_them() {
+        for text in ["1610612736", " 1536m\r\n", "1.5G", "1.5 GiB", "\"1536 MB\""] {
+            assert_eq!(parse("OUTBOARD_POOL_LIMIT", text).0.pool_limit, Some(1536 << 20), "{text}");
+        }
+        assert_eq!(parse("LIBOMPTARGET_INFO", "-1").0.info, u32::MAX);
+        assert_eq!(parse("LIBOMPTARGET_INFO", "0X20").0.info, 32);
+        assert!(parse("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS", "True ").0.always_attach);
+        assert_eq!(parse("OUTBOARD_CPU_DEVICES", ""), (Settings::default(), vec![]));
+    }
+
+    #[test]
+    fn names_what_it_ignores() {
+        for (name, value, said) in [
+            ("OUTBOARD_CPU_DEVICES", "65", "from 0 to 64"),
+            ("OUTBOARD_POOL_LIMIT", "1,5G", "a size"),
+            ("OUTBOARD_POOL_LIMIT", "1 5G", "a size"),
+            ("OUTBOARD_CPU_DEVICE", "2", "OUTBOARD_CPU_DEVICES"),
+            ("outboard_cpu_devices", "2", "not a setting"),
+        ] {
+            let (settings, complaints) = parse(name, value);
+            assert_eq!(settings, Settings::default());
+            assert!(complaints[0].contains(name) && complaints[0].contains(said), "{complaints:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_refused_value_changes_nothing(index in 0..VARIABLES.len(), value in "[-0-9xkKgG., e]{0,8}|\\PC{0,6}") {
+            let (settings, complaints) = parse(VARIABLES[index].0, &value);
+            prop_assert!(complaints.is_empty() || settings == Settings::default());
+            prop_assert!(settings.cpu_devices <= cpu::MAX_DEVICES && settings.cpu_thread_limit != Some(0));
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Source locations and variable names, which compilers pass as `;`-separated C strings.
+
+use std::ffi::{CStr, c_char};
+use std::fmt;
+
+/// A compiler's constant string, read only when a message needs it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SourceText(usize);
+
+impl SourceText {
+    /// # Safety
+    /// `text` is null, or a C string that lives until its library is unregistered.
+    #[inline]
+    pub unsafe fn new(text: *const c_char) -> Self {
+        Self(text as usize)
+    }
+
+    pub fn address(self) -> usize {
+        self.0
+    }
+
+    fn read(self) -> String {
+        match self.0 {
+            0 => String::new(),
+            // SAFETY: promised to `new`.
+            text => unsafe { CStr::from_ptr(text as *const c_char) }.to_string_lossy().into_owned(),
+        }
+    }
+
+    /// Reads `;file;function;line;column;;`.
+    pub fn location(self) -> Option<Location> {
+        parse_location(&self.read())
+    }
+
+    /// Reads `;expression;file;line;column;;`.
+    pub fn variable(self) -> Option<Variable> {
+        parse_variable(&self.read())
+    }
+
+    /// What messages call a variable. A `declare target` variable has only its symbol's name.
+    pub fn name(self) -> Option<String> {
+        let text = self.read();
+        let is_symbol = !text.is_empty() && !text.starts_with(';');
+        parse_variable(&text).map(|variable| variable.expression).or(is_symbol.then_some(text))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub file: String,
+    pub line: u32,
+    pub column: u32,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Variable {
+    /// As written in the clause, such as `a[0:n]`.
+    pub expression: String,
+    pub declared: Location,
+}
+
+/// Splits off the two numbers. A file's name may itself hold semicolons.
+fn split(text: &str) -> Option<(&str, u32, u32)> {
+    let (rest, column) = text.strip_prefix(';')?.strip_suffix(";;")?.rsplit_once(';')?;
+    let (names, line) = rest.rsplit_once(';')?;
+    Some((names, line.parse().ok().filter(|&line| line > 0)?, column.parse().ok()?))
+}
+
+fn parse_location(text: &str) -> Option<Location> {
+    let (names, line, column) = split(text)?;
+    Some(Location { file: names.rsplit_once(';')?.0.into(), line, column })
+}
+
+fn parse_variable(text: &str) -> Option<Variable> {
+    let (names, line, column) = split(text)?;
+    let is_fortran_file = |name: &str| {
+        let extension = name.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase());
+        matches!(extension.as_deref(), Some("f" | "for" | "f77" | "f90" | "f95" | "f03" | "f08" | "f18"))
+    };
+    let (expression, file) = match names.rsplit_once(';')? {
+        // flang puts the file first. Its names never hold a dot, as the name of a C file does.
+        (file, name) if is_fortran_file(file) && !name.contains('.') => (name, file),
+        _ => names.split_once(';')?,
+    };
+    Some(Variable { expression: expression.into(), declared: Location { file: file.into(), line, column } })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn reads_what_clang_and_flang_write() {
+        assert_eq!(parse_location(";a.c;main;8;1;;").unwrap().to_string(), "a.c:8:1");
+        assert_eq!(parse_location(";unknown;unknown;0;0;;"), None);
+        assert_eq!(parse_variable(";cell.f;a.c;5;17;;").unwrap().expression, "cell.f");
+        let fortran = parse_variable(";sea.F90;grid%depth;5;17;;").unwrap();
+        assert_eq!((&*fortran.expression, &*fortran.declared.file), ("grid%depth", "sea.F90"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_file_name_survives(stem in "[ -~]{0,12}", line in 1u32.., column: u32) {
+            let expected = Location { file: format!("{stem}.c"), line, column };
+            let file = &expected.file;
+            prop_assert_eq!(parse_location(&format!(";{file};main;{line};{column};;")), Some(expected.clone()));
+            let variable = parse_variable(&format!(";a[0:n];{file};{line};{column};;"));
+            prop_assert_eq!(variable, Some(Variable { expression: "a[0:n]".into(), declared: expected }));
+        }
+    }
+}
