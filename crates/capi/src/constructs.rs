@@ -17,6 +17,7 @@ const DEFAULT_DEVICE: i64 = -1;
 const RAN_ON_DEVICE: i32 = 0;
 const RUN_ON_HOST: i32 = -1;
 const NO_TEAMS: i32 = -1;
+const NOWAIT: u64 = 0x1;
 
 #[repr(C)]
 pub struct LaunchRecord {
@@ -82,6 +83,8 @@ pub unsafe extern "C" fn __tgt_target_kernel(
             environment: if record.version == 5 { Environment::Last } else { Environment::First },
             teams: if teams == NO_TEAMS { [1; 3] } else { record.teams },
             threads: record.threads,
+            trip_count: record.trip_count,
+            is_nowait: record.flags & NOWAIT != 0,
         };
         // SAFETY: passed on from the caller.
         unsafe {

@@ -81,7 +81,13 @@ pub unsafe extern "C" fn llvmLaunchKernel(
                 .items
                 .extend(array(parameters.data, parameters.bytes).chunks(size_of::<u64>()).map(literal));
             construct.launch(
-                &Region { token, environment: Environment::Absent, teams: grid.0, threads: block.0 },
+                &Region {
+                    token,
+                    environment: Environment::Absent,
+                    teams: grid.0,
+                    threads: block.0,
+                    ..Region::default()
+                },
                 workspace,
             )
         })

@@ -52,26 +52,23 @@ pub enum Arguments {
     ByPointer,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Launch {
     pub kernel: Kernel,
     pub words: Vec<u64>,
     pub arguments: Arguments,
+    /// Whether the program goes on meanwhile, as with `nowait`.
+    pub is_deferred: bool,
+    /// The number of iterations of the kernel's loop, or 0 if that is not known.
+    pub trip_count: u64,
 }
 
 /// Reused from construct to construct, so that building one allocates nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub ops: Vec<Op>,
     pub shapes: Vec<Shape>,
     pub launch: Launch,
-}
-
-impl Default for Batch {
-    fn default() -> Self {
-        let launch = Launch { kernel: Kernel(0), words: Vec::new(), arguments: Arguments::Direct };
-        Self { ops: Vec::new(), shapes: Vec::new(), launch }
-    }
 }
 
 impl Batch {

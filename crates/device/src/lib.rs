@@ -80,7 +80,7 @@ pub struct Load {
 pub struct Module(pub u64);
 
 /// An entry point of a loaded image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Kernel(pub u64);
 
 /// Submitted work that is still under way.

@@ -34,6 +34,9 @@ pub struct Region {
     /// 0 leaves the choice to the runtime.
     pub teams: [u32; 3],
     pub threads: [u32; 3],
+    /// 0 if it is not known.
+    pub trip_count: u64,
+    pub is_nowait: bool,
 }
 
 impl Construct<'_> {
@@ -73,6 +76,7 @@ impl Construct<'_> {
         }
         let launch = &mut plan.batch.launch;
         (launch.kernel, launch.arguments) = (kernel.handle, Arguments::Direct);
+        (launch.is_deferred, launch.trip_count) = (region.is_nowait, region.trip_count);
         if let Some(last) = launch.words.last_mut().filter(|_| region.environment == Environment::Last) {
             (*last, launch.arguments) = (NO_LAUNCH_ENVIRONMENT, Arguments::ByPointer);
         }

@@ -24,7 +24,7 @@ pub unsafe fn kernel(launch: &Launch) {
 /// Passes the first six words in registers and the rest on the stack, as System V has it.
 /// The unwind directives keep debuggers' and profilers' backtraces whole.
 #[unsafe(naked)]
-unsafe extern "C" fn with_words(entry: u64, words: *const u64, count: usize) {
+pub unsafe extern "C" fn with_words(entry: u64, words: *const u64, count: usize) {
     std::arch::naked_asm!(
         ".cfi_startproc",
         "push rbp",

@@ -83,6 +83,7 @@ impl Device for CpuDevice {
     }
 
     unsafe fn unload(&self, module: Module) {
+        guest::reset();
         self.loader.unload(module);
     }
 
@@ -125,7 +126,7 @@ impl Device for CpuDevice {
                     Op::Fill { to, value, bytes } => bulk::fill(to as _, value, bytes),
                     Op::Write { to, value } => (to as *mut u64).write_unaligned(value),
                     Op::Signal(milestone) => milestone.reach(),
-                    Op::Launch => guest::run(|| call::kernel(&batch.launch)),
+                    Op::Launch => guest::run(&batch.launch),
                 }
             }
         }

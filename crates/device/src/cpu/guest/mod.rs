@@ -3,16 +3,38 @@
 //! A CPU image calls the host's libomp, which knows nothing of devices. The calls that would give
 //! the host's answer are bound to the functions here instead.
 
+mod deferred;
 mod identity;
+mod league;
 mod region;
 
 use std::ffi::CStr;
 
+pub use deferred::reset;
 pub use identity::Environment;
 use outboard_libomp::Libomp;
-pub use region::{run, set_thread_limit};
+pub use region::set_thread_limit;
+
+use super::call;
+use crate::Launch;
+
+/// # Safety
+/// As for [`call::kernel`].
+#[inline]
+pub unsafe fn run(launch: &Launch) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if launch.is_deferred {
+            deferred::run(launch);
+        } else {
+            region::run(|| call::kernel(launch));
+        }
+    }
+}
 
 /// The function that images on CPU device `device` call in place of `name`.
 pub fn replacement(libomp: &Libomp, device: usize, name: &CStr) -> Option<usize> {
-    identity::replacement(device, name).or_else(|| region::replacement(libomp, name))
+    identity::replacement(device, name)
+        .or_else(|| league::replacement(libomp, name))
+        .or_else(|| region::replacement(libomp, name))
 }

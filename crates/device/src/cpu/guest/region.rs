@@ -30,29 +30,36 @@ pub fn set_thread_limit(limit: u32) {
     THREAD_LIMIT.store(limit.min(i32::MAX as u32) as i32, Relaxed);
 }
 
+pub fn device_thread_limit() -> i32 {
+    THREAD_LIMIT.load(Relaxed)
+}
+
+/// Runs a kernel on this thread, and tells whether it called libomp.
 #[inline]
-pub fn run(kernel: impl FnOnce()) {
+pub fn run(kernel: impl FnOnce()) -> bool {
     STATE.with(|state| {
         let outer = state.replace(State::Undecided);
         kernel();
-        if state.replace(outer) == State::Isolated {
+        let last = state.replace(outer);
+        if last == State::Isolated {
             let omp = libomp();
-            // SAFETY: `isolate` opened the region on this thread, and the kernel has closed its own.
+            // SAFETY: `prepare` opened the region on this thread, and the kernel has closed its own.
             unsafe { (omp.__kmpc_end_serialized_parallel)(&OWN_LOCATION, thread(omp)) };
         }
-    });
+        last != State::Undecided
+    })
 }
 
-fn libomp() -> &'static Libomp {
+pub fn libomp() -> &'static Libomp {
     Libomp::find().expect("an image is loaded only after libomp was found")
 }
 
-fn thread(omp: &Libomp) -> i32 {
+pub fn thread(omp: &Libomp) -> i32 {
     (omp.__kmpc_global_thread_num)(&OWN_LOCATION)
 }
 
 /// Runs before each call whose effect depends on the calling thread's team or settings.
-extern "C" fn prepare() {
+pub extern "C" fn prepare() {
     if STATE.get() == State::Undecided {
         let omp = libomp();
         let needed = CHANGES_SETTINGS.load(Relaxed)
@@ -66,40 +73,59 @@ extern "C" fn prepare() {
 }
 
 fn isolate(omp: &Libomp) {
-    // SAFETY: `run` closes the region.
+    let threads = (omp.omp_get_max_threads)().min(THREAD_LIMIT.load(Relaxed));
+    let width = Outside::read(omp).width.saturating_mul((omp.omp_get_num_threads)());
+    // SAFETY: the caller closes the region.
     unsafe { (omp.__kmpc_serialized_parallel)(&OWN_LOCATION, thread(omp)) };
-    Outside { levels: (omp.omp_get_level)(), active_levels: (omp.omp_get_active_level)() }.publish(omp);
-    if (omp.omp_get_max_threads)() > THREAD_LIMIT.load(Relaxed) {
-        (omp.omp_set_num_threads)(THREAD_LIMIT.load(Relaxed));
+    Outside { levels: (omp.omp_get_level)(), active_levels: (omp.omp_get_active_level)(), width }
+        .publish(omp);
+    // A list in OMP_NUM_THREADS moves on by one with each level.
+    if (omp.omp_get_max_threads)() != threads {
+        (omp.omp_set_num_threads)(threads);
     }
+}
+
+/// Runs the body of a league's only team. libomp shares out `distribute` loops among the threads of
+/// the region around the current one, which after `prepare` is serial too.
+pub fn as_only_team(body: impl FnOnce()) {
+    let omp = libomp();
+    isolate(omp);
+    body();
+    // SAFETY: the region was opened just above.
+    unsafe { (omp.__kmpc_end_serialized_parallel)(&OWN_LOCATION, thread(omp)) };
 }
 
 /// The parallel regions around a kernel, which it must not see.
 ///
 /// Every thread of the kernel needs this. It travels in the default-device setting, which new threads
 /// inherit and which has no meaning inside a target region.
-#[derive(Default)]
 struct Outside {
     levels: c_int,
     active_levels: c_int,
+    /// The size of the host team, each of whose threads may be running such a kernel.
+    width: c_int,
 }
 
 impl Outside {
     const MARK: c_int = 1 << 30;
-    const BITS: c_int = 15;
+    const FIELD: c_int = 1 << 10;
 
     fn publish(&self, omp: &Libomp) {
-        (omp.omp_set_default_device)(Self::MARK | self.levels << Self::BITS | self.active_levels);
+        let fields = [self.levels, self.active_levels, self.width];
+        let packed =
+            fields.iter().fold(0, |packed, &field| packed * Self::FIELD + field.min(Self::FIELD - 1));
+        (omp.omp_set_default_device)(Self::MARK + packed);
+    }
+
+    fn read(omp: &Libomp) -> Self {
+        let packed = (omp.omp_get_default_device)().saturating_sub(Self::MARK).max(0);
+        let field = |index| packed / Self::FIELD.pow(index) % Self::FIELD;
+        Self { levels: field(2), active_levels: field(1), width: field(0).max(1) }
     }
 
     fn current() -> (&'static Libomp, Self) {
         prepare();
-        let omp = libomp();
-        let outside = match (omp.omp_get_default_device)().saturating_sub(Self::MARK) {
-            packed @ 0.. => Self { levels: packed >> Self::BITS, active_levels: packed % (1 << Self::BITS) },
-            _ => Self::default(),
-        };
-        (omp, outside)
+        (libomp(), Self::read(libomp()))
     }
 }
 
@@ -138,8 +164,13 @@ fn grant(requested: c_int) -> c_int {
     if outside.active_levels > 0 && (omp.omp_get_max_active_levels)() <= outside.active_levels {
         (omp.omp_set_max_active_levels)(outside.active_levels + 1);
     }
-    let share = (1..=(omp.omp_get_level)())
-        .fold(THREAD_LIMIT.load(Relaxed), |share, level| share / (omp.omp_get_team_size)(level).max(1));
+    let share = match (omp.omp_get_active_level)() - outside.active_levels {
+        0 => THREAD_LIMIT.load(Relaxed) / outside.width,
+        1 if (omp.omp_get_num_threads)() > 1 => {
+            THREAD_LIMIT.load(Relaxed) / outside.width / (omp.omp_get_num_threads)()
+        }
+        _ => 1,
+    };
     requested.min(share.max(1))
 }
 
@@ -150,12 +181,6 @@ extern "C" fn set_num_threads(requested: c_int) {
 extern "C" fn push_num_threads(location: &Ident, thread: i32, requested: i32) {
     // SAFETY: the kernel's own call, with a smaller number.
     unsafe { (libomp().__kmpc_push_num_threads)(location, thread, grant(requested)) }
-}
-
-extern "C" fn push_num_teams(location: &Ident, thread: i32, teams: i32, threads: i32) {
-    let limit = THREAD_LIMIT.load(Relaxed);
-    // SAFETY: the kernel's own call, with smaller numbers.
-    unsafe { (libomp().__kmpc_push_num_teams)(location, thread, teams.min(limit), threads.min(limit)) }
 }
 
 /// Defines `forwarder`, which gives for each name a function that runs `prepare` and then jumps to
@@ -184,9 +209,9 @@ macro_rules! forwarders {
     };
 }
 
-// Every construct starts with one of the first four.
+// Every construct starts with one of the first three, or forks a league.
 forwarders! {
-    __kmpc_global_thread_num __kmpc_fork_call __kmpc_fork_call_if __kmpc_fork_teams
+    __kmpc_global_thread_num __kmpc_fork_call __kmpc_fork_call_if
     omp_get_thread_num omp_get_num_threads omp_get_max_threads
     omp_set_dynamic omp_set_nested omp_set_max_active_levels omp_set_schedule omp_set_default_allocator
 }
@@ -201,7 +226,6 @@ pub fn replacement(omp: &Libomp, name: &CStr) -> Option<usize> {
         b"omp_get_thread_limit" => Some(thread_limit as _),
         b"omp_set_num_threads" => Some(set_num_threads as _),
         b"__kmpc_push_num_threads" => Some(push_num_threads as _),
-        b"__kmpc_push_num_teams" => Some(push_num_teams as _),
         _ => None,
     };
     let address = own.map(|function| function as usize).or_else(|| forwarder(omp, name))?;

@@ -1,0 +1,72 @@
+//! Builds every program in `tests/cases` with each compiler, and runs it on the built command.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use libtest_mimic::{Arguments, Trial};
+use outboard_testkit::{Case, Compiler, Runner, workspace};
+
+/// More compilers to try, such as `23=/opt/llvm23/bin/clang --gcc-toolchain=/usr`, separated by `;`.
+const MORE_COMPILERS: &str = "TEST_CLANGS";
+
+fn cpu_compilers(scratch: &Path) -> Result<Vec<Compiler>> {
+    let mut compilers = vec![Compiler::cpu19(scratch)?, Compiler::cpu22()];
+    for given in std::env::var(MORE_COMPILERS).iter().flat_map(|list| list.split(';')) {
+        let (version, command) = given.split_once('=').context("expected VERSION=COMMAND")?;
+        let mut words = command.split_whitespace();
+        let program = words.next().context("expected a command")?;
+        compilers.push(Compiler::cpu(version.trim().parse()?, program, words.map(String::from).collect()));
+    }
+    Ok(compilers)
+}
+
+fn trial(
+    name: String,
+    case: &Case,
+    runner: &Runner,
+    build: impl FnOnce(&Case, &Path) -> Result<()> + Send + 'static,
+) -> Trial {
+    let (case, runner) = (case.clone(), runner.clone());
+    Trial::test(format!("{name}::{}", case.name()), move || {
+        let folder = tempfile::tempdir()?;
+        build(&case, folder.path())
+            .and_then(|()| case.check(&runner, folder.path()))
+            .map_err(|error| format!("{error:#}").into())
+    })
+}
+
+fn main() -> Result<std::process::ExitCode> {
+    let scratch = tempfile::tempdir()?;
+    let runner = Runner {
+        prefix: [env!("CARGO_BIN_EXE_outboard"), "run", "--"].map(Into::into).into(),
+        environment: vec![("XDG_CACHE_HOME".into(), env!("CARGO_TARGET_TMPDIR").into())],
+        seconds: 60,
+    };
+    let compilers = cpu_compilers(scratch.path())?;
+    let mut trials = Vec::new();
+    for folder in ["runtime", "cpu", "errors", "info"] {
+        for case in Case::all_in(&workspace().join("tests/cases").join(folder))? {
+            let suited = || compilers.iter().filter(|compiler| case.suits(compiler)).cloned();
+            for program in suited() {
+                let libraries: Vec<_> = match case.headers("LIB").next() {
+                    // A program and its library may come from different compilers.
+                    Some(_) => suited().filter(|library| library.version != program.version).collect(),
+                    None => Vec::new(),
+                };
+                for library in libraries {
+                    let (name, program) = (
+                        format!("clang{}_with_{}::{folder}", program.version, library.version),
+                        program.clone(),
+                    );
+                    trials.push(trial(name, &case, &runner, move |case, folder| {
+                        case.build(&program, folder)?;
+                        case.build_library(&library, folder)
+                    }));
+                }
+                let name = format!("clang{}::{folder}", program.version);
+                trials.push(trial(name, &case, &runner, move |case, folder| case.build(&program, folder)));
+            }
+        }
+    }
+    Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
+}

@@ -1,0 +1,94 @@
+//! Runs `nowait` kernels that use OpenMP on threads of their own.
+//!
+//! libomp runs deferred target tasks on its helper threads. While it hands out a task it reads a
+//! helper's team without a lock, and crashes or hangs if that helper is inside a parallel region. So a
+//! kernel may stay on a helper only once it has been seen not to call libomp.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Mutex, RwLock};
+use std::thread::{self, JoinHandle};
+
+use super::region;
+use crate::Launch;
+use crate::cpu::{call, machine};
+
+/// A shorter loop gets one thread: the helpers are competing for the cores already.
+const TRIPS_WORTH_A_TEAM: u64 = 1 << 16;
+
+/// Whether each kernel seen so far has ever called libomp.
+static CALLS_LIBOMP: RwLock<BTreeMap<u64, bool>> = RwLock::new(BTreeMap::new());
+static IDLE: Mutex<Vec<Runner>> = Mutex::new(Vec::new());
+static RUNNING: AtomicU32 = AtomicU32::new(0);
+
+struct Runner {
+    /// The address of a launch, and how many threads it may have.
+    launches: Sender<(usize, u32)>,
+    /// Whether the kernel called libomp.
+    outcomes: Receiver<bool>,
+    thread: JoinHandle<()>,
+    /// A forked child inherits the record but not the thread.
+    process: u32,
+}
+
+impl Runner {
+    fn start() -> std::io::Result<Self> {
+        let ((launches, to_run), (ran, outcomes)) = (mpsc::channel::<(usize, u32)>(), mpsc::channel());
+        let omp = region::libomp();
+        let thread = thread::Builder::new().stack_size((omp.kmp_get_stacksize_s)()).spawn(move || {
+            let most = (omp.omp_get_max_threads)();
+            for (launch, threads) in to_run {
+                (omp.omp_set_num_threads)(most.min(threads as i32));
+                // SAFETY: the sender vouches for the launch, and keeps it until it has the outcome.
+                let _ = ran.send(region::run(|| unsafe { call::kernel(&*(launch as *const Launch)) }));
+            }
+        })?;
+        Ok(Self { launches, outcomes, thread, process: std::process::id() })
+    }
+
+    fn run(self, launch: &Launch) -> bool {
+        let running = RUNNING.fetch_add(1, Relaxed) + 1;
+        let threads =
+            if launch.trip_count < TRIPS_WORTH_A_TEAM { 1 } else { (machine::cores() / running).max(1) };
+        let sent = self.launches.send((std::ptr::from_ref(launch) as usize, threads));
+        let called =
+            sent.ok().and_then(|()| self.outcomes.recv().ok()).expect("a runner ends only when dismissed");
+        RUNNING.fetch_sub(1, Relaxed);
+        IDLE.lock().unwrap().push(self);
+        called
+    }
+}
+
+fn idle_runner() -> Option<Runner> {
+    let mut idle = IDLE.lock().unwrap();
+    if idle.last()?.process != std::process::id() {
+        std::mem::forget(std::mem::take(&mut *idle));
+    }
+    idle.pop()
+}
+
+/// # Safety
+/// As for [`call::kernel`].
+#[inline(never)]
+pub unsafe fn run(launch: &Launch) {
+    let known = CALLS_LIBOMP.read().unwrap().get(&launch.kernel.0).copied();
+    let runner = (known != Some(false)).then(|| idle_runner().or_else(|| Runner::start().ok())).flatten();
+    let called = match runner {
+        Some(runner) => runner.run(launch),
+        // SAFETY: passed on from the caller.
+        None => region::run(|| unsafe { call::kernel(launch) }),
+    };
+    if known.is_none_or(|known| called && !known) {
+        *CALLS_LIBOMP.write().unwrap().entry(launch.kernel.0).or_default() |= called;
+    }
+}
+
+/// Forgets all kernels and ends the idle threads, which libomp would not survive a hard pause with.
+pub fn reset() {
+    CALLS_LIBOMP.write().unwrap().clear();
+    while let Some(Runner { launches, thread, .. }) = idle_runner() {
+        drop(launches);
+        let _ = thread.join();
+    }
+}

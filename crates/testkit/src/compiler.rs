@@ -1,0 +1,62 @@
+//! A version of clang, set up to build for one kind of device.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::cuda::{Release, Toolkit};
+
+const CPU: &str = "-fopenmp-targets=x86_64-pc-linux-gnu";
+
+#[derive(Clone, Debug)]
+pub struct Compiler {
+    pub version: u32,
+    /// The C compiler's command.
+    pub program: String,
+    pub flags: Vec<String>,
+}
+
+impl Compiler {
+    /// Debian's clang 22, linking against LLVM's runtime as users' programs do.
+    pub fn cpu22() -> Self {
+        Self::cpu(22, "clang-22", Vec::new())
+    }
+
+    /// Debian's clang 19, likewise. Its development package conflicts with 22's, so the two files
+    /// that it needs are borrowed through a folder made in `scratch`.
+    pub fn cpu19(scratch: &Path) -> Result<Self> {
+        let folder = scratch.join("clang19");
+        std::fs::create_dir_all(&folder)?;
+        for (name, original) in [
+            ("omp.h", "/usr/lib/llvm-22/lib/clang/22/include/omp.h"),
+            ("libomp.so", "/usr/lib/llvm-19/lib/libomp.so.5"),
+            ("libomptarget.so", "/usr/lib/llvm-19/lib/libomptarget.so.19.1"),
+        ] {
+            std::fs::copy(original, folder.join(name))?;
+        }
+        // The driver asks for this archive even when no GPU is a target.
+        std::fs::write(folder.join("libomptarget.devicertl.a"), "!<arch>\n")?;
+        Ok(Self::cpu(19, "clang-19", ["-I", "-L"].map(|flag| format!("{flag}{}", folder.display())).into()))
+    }
+
+    pub fn cpu(version: u32, program: &str, mut flags: Vec<String>) -> Self {
+        flags.extend(["-fopenmp".into(), CPU.into()]);
+        Self { version, program: program.into(), flags }
+    }
+
+    /// Debian's clang 19 with LLVM 19's device library, for GPUs such as sm_90.
+    pub fn nvidia(release: Release, sms: &[u32]) -> Result<Self> {
+        Ok(Self { version: 19, program: "clang-19".into(), flags: Toolkit::provision(release)?.flags(sms) })
+    }
+
+    /// The caller adds the optimisation level, the libraries and the output.
+    pub fn command(&self, source: &Path) -> Command {
+        let mut command = Command::new(&self.program);
+        if source.extension().is_some_and(|extension| extension == "cpp") {
+            command.arg("--driver-mode=g++");
+        }
+        command.args(&self.flags).arg(source);
+        command
+    }
+}
