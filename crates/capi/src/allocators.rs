@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use outboard_device::MemoryKind;
-use outboard_runtime::{Error, Place};
+use outboard_runtime::{Error, Place, Workspace};
 
 use crate::failure::{Routine, status};
 use crate::runtime;
@@ -14,11 +14,19 @@ fn allocate(routine: Routine, kind: MemoryKind, bytes: usize, device: c_int) -> 
         _ if bytes == 0 => Ok(0),
         // SAFETY: `malloc` has no preconditions.
         Place::Host => Ok(unsafe { libc::malloc(bytes) } as usize),
-        Place::Device(context) => match runtime().allocate(context, kind, bytes) {
-            // Programs probe for how much they can get, so null is the whole answer.
-            Err(error) if matches!(*error, Error::OutOfMemory { .. }) => Ok(0),
-            allocated => allocated.map(|address| address as usize),
-        },
+        Place::Device(context) => {
+            let allocated = match kind {
+                MemoryKind::Device => {
+                    Workspace::with(|workspace| runtime().allocate_near(context, workspace, bytes))
+                }
+                _ => runtime().allocate(context, kind, bytes),
+            };
+            match allocated {
+                // Programs probe for how much they can get, so null is the whole answer.
+                Err(error) if matches!(*error, Error::OutOfMemory { .. }) => Ok(0),
+                allocated => allocated.map(|address| address as usize),
+            }
+        }
     });
     allocated.unwrap_or(0)
 }
@@ -36,7 +44,7 @@ unsafe fn free(routine: Routine, pointer: usize, device: c_int) {
             unsafe { libc::free(pointer as _) };
             Ok(())
         }
-        Place::Device(context) if context.free(pointer as u64) => Ok(()),
+        Place::Device(context) if Workspace::with(|workspace| context.free_near(workspace, pointer as u64)) => Ok(()),
         Place::Device(_) => Err(Error::misuse(format!(
             "{pointer:#x} is not an allocation on this device\nFree each allocation once, on the device that it came from."
         ))),

@@ -54,7 +54,12 @@ pub unsafe fn on_device(
     };
     // SAFETY: passed on from the caller.
     let construct = unsafe { Construct::new(runtime, context, source) };
-    let outcome = construct.and_then(|construct| Workspace::with(|workspace| work(construct, workspace)));
+    let outcome = construct.and_then(|construct| {
+        Workspace::with(
+            #[inline(always)]
+            |workspace| work(construct, workspace),
+        )
+    });
     outcome.unwrap_or_else(|error| fatal(origin, Some(context), &error));
     true
 }
@@ -116,17 +121,22 @@ enum Directive {
 unsafe fn data(directive: Directive, location: Option<&Ident>, device: i64, count: usize, maps: &Maps) {
     // SAFETY: passed on from the caller.
     unsafe {
-        on_device(location, device, |construct, workspace| {
-            maps.decode(count, directive == Directive::Enter, address(location), &mut workspace.clauses)?;
-            let mut bases = maps.returned(count);
-            match directive {
-                Directive::Enter => construct.enter_data(workspace, |address| {
-                    bases.next().into_iter().for_each(|base| *base = address as usize);
-                }),
-                Directive::Exit => construct.exit_data(workspace),
-                Directive::Update => construct.update(workspace),
-            }
-        });
+        on_device(
+            location,
+            device,
+            #[inline(always)]
+            |construct, workspace| {
+                maps.decode(count, directive == Directive::Enter, address(location), &mut workspace.clauses)?;
+                let mut bases = maps.returned(count);
+                match directive {
+                    Directive::Enter => construct.enter_data(workspace, |address| {
+                        bases.next().into_iter().for_each(|base| *base = address as usize);
+                    }),
+                    Directive::Exit => construct.exit_data(workspace),
+                    Directive::Update => construct.update(workspace),
+                }
+            },
+        );
     }
 }
 

@@ -34,7 +34,7 @@ pub struct Routine(pub &'static str);
 
 impl Routine {
     /// For a routine that can tell its caller that it failed: reports the error, and gives `None`.
-    #[inline]
+    #[inline(always)]
     pub fn try_on<T>(self, device: i32, work: impl FnOnce(Place<'static>) -> Result<T>) -> Option<T> {
         on(device, work)
             .map_err(|(device, error)| report::error(Origin::Routine(self.0), device, &error))
@@ -42,13 +42,13 @@ impl Routine {
     }
 
     /// For a routine that cannot.
-    #[inline]
+    #[inline(always)]
     pub fn on<T>(self, device: i32, work: impl FnOnce(Place<'static>) -> Result<T>) -> T {
         on(device, work).unwrap_or_else(|(device, error)| fatal(Origin::Routine(self.0), device, &error))
     }
 }
 
-#[inline]
+#[inline(always)]
 fn on<T>(
     device: i32,
     work: impl FnOnce(Place<'static>) -> Result<T>,

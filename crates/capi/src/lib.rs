@@ -8,6 +8,7 @@ mod constructs;
 mod control;
 mod entries;
 mod failure;
+mod heap;
 mod host_module;
 mod kernel_language;
 mod maps;

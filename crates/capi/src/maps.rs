@@ -40,7 +40,7 @@ struct Raw {
 
 impl Raw {
     /// Pointers are followed only when `enters`: later, `use_device_ptr` may have replaced the base.
-    #[inline]
+    #[inline(always)]
     unsafe fn item(self, enters: bool) -> Result<Item> {
         let mut flags = MapFlags::from_bits_retain((self.bits & FLAG_BITS) as u32);
         flags.set(MapFlags::MEMBER, self.bits >> MEMBER_OF_SHIFT != 0);
@@ -72,7 +72,7 @@ impl Raw {
 impl Maps {
     /// # Safety
     /// The arrays hold `count` values each, as a compiler fills them.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn decode(
         &self,
         count: usize,
@@ -183,7 +183,10 @@ unsafe fn add_section(raw: Raw, mapper: Option<Mapper>, caller: usize, clauses: 
 /// What a mapper's calls add to.
 pub struct Expansion<'a> {
     items: &'a mut Vec<Item>,
-    first: usize,
+    components: i64,
+    /// The index of the last array or struct that only allocates, and of the last part of it.
+    whole: Option<usize>,
+    run: Option<usize>,
     root: Range<usize>,
     root_flags: MapFlags,
     enters: bool,
@@ -194,8 +197,9 @@ pub struct Expansion<'a> {
 #[inline(never)]
 unsafe fn expand(mapper: Mapper, raw: Raw, item: Item, enters: bool, items: &mut Vec<Item>) -> Result<()> {
     items.push(Item { flags: item.flags | MapFlags::MAPPER_ROOT, ..item });
-    let (first, root, root_flags) = (items.len(), item.range(), item.flags);
-    let mut expansion = Expansion { items, first, root, root_flags, enters, outcome: Ok(()) };
+    let (root, root_flags) = (item.range(), item.flags);
+    let mut expansion =
+        Expansion { items, components: 0, whole: None, run: None, root, root_flags, enters, outcome: Ok(()) };
     // SAFETY: the mapper gets its own item, and hands the first argument back to the two calls below.
     unsafe { mapper((&raw mut expansion).cast(), raw.base, raw.begin, raw.size, raw.bits, raw.name) };
     expansion.outcome
@@ -223,14 +227,34 @@ pub unsafe extern "C" fn __tgt_push_mapper_component(
     inherited.set(MapFlags::IMPLICIT, expansion.root.contains(&item.begin));
     item.flags -= MapFlags::ARGUMENT | MapFlags::RETURNED | MapFlags::IMPLICIT;
     item.flags |= expansion.root_flags & inherited;
-    // A mapper names each element twice: as the parent of its members, and as one of them.
-    match expansion.items[expansion.first..].last_mut() {
-        Some(last)
-            if last.range() == item.range() && (last.pointer, item.pointer) == (0, 0) && item.size > 0 =>
-        {
-            last.flags |= item.flags - MapFlags::MEMBER;
+    expansion.add(item);
+}
+
+impl Expansion<'_> {
+    /// Most components only repeat or extend an earlier one, and are folded into it.
+    #[inline]
+    fn add(&mut self, item: Item) {
+        self.components += 1;
+        let kind = |item: &Item| item.flags - MapFlags::MEMBER;
+        let moves = item.has(MapFlags::TO | MapFlags::FROM);
+        let lies_in = |whole: &Item| whole.begin <= item.begin && item.range().end <= whole.range().end;
+        let whole = self
+            .whole
+            .map(|whole| &self.items[whole])
+            .filter(|whole| item.pointer == 0 && item.size > 0 && lies_in(whole));
+        if !moves && whole.is_some_and(|whole| whole.flags.contains(kind(&item))) {
+            return;
         }
-        _ => expansion.items.push(item),
+        let is_part = whole.is_some();
+        match self.run.map(|run| &mut self.items[run]) {
+            Some(run) if is_part && run.range().end == item.begin && kind(run) == kind(&item) => {
+                return run.size += item.size;
+            }
+            _ if is_part => self.run = Some(self.items.len()),
+            _ if item.size > 0 && !moves => (self.whole, self.run) = (Some(self.items.len()), None),
+            _ => {}
+        }
+        self.items.push(item);
     }
 }
 
@@ -238,5 +262,5 @@ pub unsafe extern "C" fn __tgt_push_mapper_component(
 /// set is used.
 #[unsafe(no_mangle)]
 pub extern "C" fn __tgt_mapper_num_components(expansion: &Expansion) -> i64 {
-    (expansion.items.len() - expansion.first) as i64
+    expansion.components
 }

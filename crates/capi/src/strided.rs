@@ -20,36 +20,42 @@ pub struct Record {
 
 /// `size` is the number of records, except that up to clang 22 an innermost length that is not a
 /// constant replaces it by that length in bytes.
-fn record_count(record: &impl Fn(usize) -> Record, size: u64) -> Option<usize> {
+fn record_count(
+    record: &impl Fn(usize) -> Record,
+    size: u64,
+    named_dimensions: impl Fn() -> usize,
+) -> Option<usize> {
     let is_element = |Record { offset, count, stride }| offset == 0 && (count == 1 || stride == 1);
-    (1..=MAX_DIMENSIONS).map(|last| (last, record(last))).find_map(|(last, candidate)| {
-        if last as u64 + 1 == size && is_element(candidate) {
-            return Some(last + 1);
-        }
-        let ends_a_length = (candidate.offset, candidate.count) == (0, 1)
-            && record(last - 1).count.checked_mul(candidate.stride) == Some(size);
-        // `[0:1]` looks the same. Then the size is a count, and the later dimensions fit in its stride.
-        let is_dimension = || {
-            let fits = |inner: Record| {
-                inner.count > 0
-                    && inner.stride > 0
-                    && (inner.count - 1).saturating_mul(inner.stride) < candidate.stride
-            };
+    // A dimension `[0:1]` looks like an old last record, but the records after it fit in its stride.
+    let fits = |inner: usize, outer: usize| {
+        let (inner, outer) = (record(inner), record(outer));
+        inner.count > 0 && inner.stride > 0 && (inner.count - 1).saturating_mul(inner.stride) < outer.stride
+    };
+    let is_last = |&last: &usize| {
+        let Record { offset, count, stride } = record(last);
+        let ends_a_length =
+            (offset, count) == (0, 1) && record(last - 1).count.checked_mul(stride) == Some(size);
+        let count_goes_on = || {
             (last as u64 + 2..=MAX_DIMENSIONS as u64).contains(&size)
-                && (last + 1..size as usize).all(|inner| fits(record(inner)))
+                && (last + 1..size as usize).all(|inner| fits(inner, last))
                 && is_element(record(size as usize - 1))
         };
-        (ends_a_length && !is_dimension()).then_some(last + 1)
-    })
+        (last as u64 + 1 == size && is_element(record(last))) || (ends_a_length && !count_goes_on())
+    };
+    let last = (1..=MAX_DIMENSIONS).find(is_last)?;
+    let is_doubtful = record(last).count == 1 && fits(last + 1, last);
+    let named = is_doubtful.then(|| (named_dimensions().max(last)..=MAX_DIMENSIONS).find(is_last)).flatten();
+    Some(named.unwrap_or(last) + 1)
 }
 
-/// The literal steps in the last subscripts of an expression, innermost first. `m[1:3:2][2:n]` gives
+/// The literal step of each dimension of a section, innermost first. `rows[i][1:3:2][2:n]` gives
 /// `None` and 2.
 fn steps(expression: &str) -> Vec<Option<u64>> {
     let (mut steps, mut depth, mut fields) = (Vec::new(), 0, Vec::new());
     for c in expression.chars() {
         match (c, depth) {
             ('[', 0) => fields = vec![String::new()],
+            (']', 1) if steps.is_empty() && fields.len() == 1 => {}
             (']', 1) => steps.push(fields.get(2).and_then(|step| step.trim().parse().ok())),
             (':', 1) => fields.push(String::new()),
             _ => fields.last_mut().into_iter().for_each(|field| field.push(c)),
@@ -69,7 +75,8 @@ pub fn decode(
     expression: impl Fn() -> Option<String>,
     has_byte_offsets: impl FnOnce() -> bool,
 ) -> Option<(usize, Shape)> {
-    let count = record_count(&record, size)?;
+    let named_steps = || expression().map(|text| steps(&text)).unwrap_or_default();
+    let count = record_count(&record, size, || named_steps().len())?;
     let dimensions: SmallVec<[Record; 4]> = (0..count - 1).rev().map(&record).collect();
     let last = record(count - 1);
     let element = last.count.checked_mul(last.stride)?;
@@ -77,11 +84,7 @@ pub fn decode(
     let in_bytes = if element == 1 { outer_has_offset && has_byte_offsets() } else { last.stride == 1 };
     // An old record's stride is the step times the size of a row, while its offset counts rows. Only
     // the clause's text tells the two factors apart.
-    let steps = if outer_has_offset && !in_bytes {
-        expression().map(|text| steps(&text)).unwrap_or_default()
-    } else {
-        Vec::new()
-    };
+    let steps = if outer_has_offset && !in_bytes { named_steps() } else { Vec::new() };
     let mut offset: u64 = 0;
     for (level, dimension) in dimensions.iter().enumerate() {
         let step =
@@ -109,7 +112,7 @@ mod tests {
 
     #[test]
     fn reads_literal_steps() {
-        assert_eq!(steps("s.m[i[0]:f(a ? 1 : 2):3][2:n][1:2:k]"), [None, None, Some(3)]);
+        assert_eq!(steps("s[4].m[i[0]:f(a ? 1 : 2):3][2:n][1:2:k]"), [None, None, Some(3)]);
     }
 
     proptest! {

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libomptarget.so"));
-const NAME: &str = "libomptarget.so";
+pub const NAME: &str = "libomptarget.so";
 
 /// The names by which programs from clang 19 to 23 ask for it.
-pub fn versioned_names() -> impl Iterator<Item = String> {
+fn versioned_names() -> impl Iterator<Item = String> {
     (19..=23).map(|version| format!("{NAME}.{version}.1"))
 }
 

@@ -1,13 +1,23 @@
 //! Moves memory between a device and its pools. The device is never called under the lock.
 
-use std::sync::MutexGuard;
+use std::collections::hash_map::Entry;
 
 use outboard_device::{DeviceAddress, DeviceError, MemoryKind};
 
 use crate::context::{Context, MEMORY_KINDS, Memory};
 use crate::error::{Data, Error, Result};
-use crate::pool::{Extent, Shortfall, Spare};
+use crate::lock::Guard;
+use crate::pool::{Block, Extent, Shortfall, Spare};
 use crate::runtime::Runtime;
+use crate::stash::{Stash, Tag};
+use crate::workspace::Workspace;
+
+/// A block that belongs to no mapping.
+pub(crate) struct Allocation {
+    kind: MemoryKind,
+    block: Block,
+    tag: Option<Tag>,
+}
 
 impl Runtime {
     /// Lets go of the lock to get what a pool lacks, and takes it again.
@@ -15,11 +25,11 @@ impl Runtime {
     pub(crate) fn refill<'a>(
         &self,
         context: &'a Context,
-        memory: MutexGuard<'a, Memory>,
+        memory: Guard<'a, Memory>,
         kind: MemoryKind,
         Shortfall(bytes): Shortfall,
         wanted: impl FnOnce(&Memory) -> (usize, Option<Data>),
-    ) -> Result<MutexGuard<'a, Memory>> {
+    ) -> Result<Guard<'a, Memory>> {
         drop(memory);
         let mut allocated = context.device.allocate(kind, bytes);
         if allocated == Err(DeviceError::OutOfMemory) {
@@ -40,14 +50,39 @@ impl Runtime {
     }
 
     /// Allocates memory that belongs to no mapping.
-    #[inline]
     pub fn allocate(&self, context: &Context, kind: MemoryKind, bytes: usize) -> Result<DeviceAddress> {
+        self.allocate_tagged(context, kind, bytes, None)
+    }
+
+    /// As [`Runtime::allocate`], for device memory that the same thread will probably free.
+    #[inline]
+    pub fn allocate_near(
+        &self,
+        context: &Context,
+        workspace: &mut Workspace,
+        bytes: usize,
+    ) -> Result<DeviceAddress> {
+        let stash = &mut workspace.views.of(context).stash;
+        stash
+            .take(bytes)
+            .map_or_else(|| self.allocate_tagged(context, MemoryKind::Device, bytes, Some(stash)), Ok)
+    }
+
+    #[inline(never)]
+    fn allocate_tagged(
+        &self,
+        context: &Context,
+        kind: MemoryKind,
+        bytes: usize,
+        stash: Option<&mut Stash>,
+    ) -> Result<DeviceAddress> {
         let mut memory = context.memory();
         loop {
             match memory.pools[kind as usize].take(bytes) {
                 Ok(block) => {
                     let address = block.address;
-                    memory.allocations.insert(address, (kind, block));
+                    let tag = stash.and_then(|stash| stash.remember(address, bytes));
+                    memory.allocations.insert(address, Allocation { kind, block, tag });
                     return Ok(address);
                 }
                 Err(shortfall) => {
@@ -58,12 +93,34 @@ impl Runtime {
     }
 }
 
+impl Memory {
+    /// Gives the pools the allocations that threads have stashed, or with `all`, every one.
+    pub fn reclaim(&mut self, all: bool) {
+        let goes = |&address: &DeviceAddress, allocation: &mut Allocation| match allocation.tag {
+            Some(tag) => tag.reclaim(address) || (all && tag.revoke(address)),
+            None => all,
+        };
+        for (_, Allocation { kind, block, .. }) in self.allocations.extract_if(goes) {
+            self.pools[kind as usize].give(block);
+        }
+    }
+}
+
 impl Context {
-    /// Gives back what [`Runtime::allocate`] gave. False if this device has no such allocation.
+    /// Gives back an allocation. False if this device has no such one.
     #[inline]
-    pub fn free(&self, address: DeviceAddress) -> bool {
+    pub fn free_near(&self, workspace: &mut Workspace, address: DeviceAddress) -> bool {
+        workspace.views.of(self).stash.give(address) || self.free(address)
+    }
+
+    #[inline(never)]
+    pub(crate) fn free(&self, address: DeviceAddress) -> bool {
         let mut memory = self.memory();
-        let Some((kind, block)) = memory.allocations.remove(&address) else { return false };
+        let Entry::Occupied(found) = memory.allocations.entry(address) else { return false };
+        if found.get().tag.is_some_and(|tag| !tag.revoke(address)) {
+            return false;
+        }
+        let Allocation { kind, block, .. } = found.remove();
         memory.pools[kind as usize].give(block);
         self.unlock(memory, kind);
         true
@@ -71,7 +128,7 @@ impl Context {
 
     /// Lets go of the lock after a pool was given blocks.
     #[inline]
-    pub(crate) fn unlock(&self, mut memory: MutexGuard<Memory>, kind: MemoryKind) {
+    pub(crate) fn unlock(&self, mut memory: Guard<Memory>, kind: MemoryKind) {
         if let Some(spare) = memory.pools[kind as usize].take_spare() {
             drop(memory);
             self.hand_back(spare, kind);
@@ -95,6 +152,7 @@ impl Context {
 
     /// Gives the device back all memory that nothing uses.
     pub(crate) fn trim(&self) {
+        self.memory().reclaim(false);
         for kind in MEMORY_KINDS {
             let mut memory = self.memory();
             memory.pools[kind as usize].trim();

@@ -1,13 +1,12 @@
 //! Carries a construct through its steps: plan under the device's lock, run outside it, retire.
 
-use std::sync::MutexGuard;
-
 use outboard_device::{DeviceAddress, MemoryKind, Op};
 
 use crate::context::{Context, Memory};
 use crate::error::Result;
 use crate::info::Kind;
 use crate::item::{Clauses, MapFlags};
+use crate::lock::Guard;
 use crate::mapping::Plan;
 use crate::runtime::Runtime;
 use crate::source::SourceText;
@@ -87,7 +86,7 @@ impl<'a> Construct<'a> {
 
     /// Maps the items, and leaves their copies in the batch. The lock is still held on return.
     #[inline]
-    pub(crate) fn enter(self, clauses: &Clauses, plan: &mut Plan) -> Result<MutexGuard<'a, Memory>> {
+    pub(crate) fn enter(self, clauses: &Clauses, plan: &mut Plan) -> Result<Guard<'a, Memory>> {
         let mut memory = self.context.memory();
         memory.table.claim(&clauses.items, self.runtime.rules(), plan)?;
         loop {
@@ -111,7 +110,7 @@ impl<'a> Construct<'a> {
     #[inline]
     pub(crate) fn exit(
         self,
-        mut memory: MutexGuard<'a, Memory>,
+        mut memory: Guard<'a, Memory>,
         clauses: &Clauses,
         plan: &mut Plan,
     ) -> Result<()> {
@@ -134,7 +133,7 @@ impl<'a> Construct<'a> {
     }
 
     #[inline]
-    fn wait(self, memory: MutexGuard<'a, Memory>, plan: &mut Plan) -> MutexGuard<'a, Memory> {
+    fn wait(self, memory: Guard<'a, Memory>, plan: &mut Plan) -> Guard<'a, Memory> {
         if !plan.must_wait() {
             return memory;
         }

@@ -1,15 +1,17 @@
 //! A numbered device, with everything that the runtime keeps about it.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Mutex, MutexGuard};
 
 use foldhash::HashMap;
 use outboard_device::{Batch, Device, DeviceAddress, DeviceInfo, MemoryKind};
 
+use crate::allocation::Allocation;
 use crate::error::Result;
+use crate::lock::{Guard, Lock};
 use crate::mapping::Table;
 use crate::modules::Modules;
-use crate::pool::{Block, Pool, PoolLimits};
+use crate::pool::{Pool, PoolLimits};
 use crate::settings::Settings;
 
 /// By default a device keeps at most this share of its memory idle.
@@ -24,7 +26,7 @@ pub(crate) struct Memory {
     /// Indexed by [`MemoryKind`].
     pub pools: [Pool; 3],
     /// Blocks that belong to no mapping.
-    pub allocations: HashMap<DeviceAddress, (MemoryKind, Block)>,
+    pub allocations: HashMap<DeviceAddress, Allocation>,
 }
 
 impl Memory {
@@ -44,7 +46,8 @@ pub struct Context {
     /// Moves when all allocations are gone.
     pub(crate) resets: AtomicU64,
     pub(crate) modules: Mutex<Modules>,
-    memory: Mutex<Memory>,
+    pub(crate) limits: PoolLimits,
+    memory: Lock<Memory>,
 }
 
 impl Context {
@@ -61,7 +64,8 @@ impl Context {
             unloads: AtomicU64::new(0),
             resets: AtomicU64::new(0),
             modules: Mutex::default(),
-            memory: Mutex::new(Memory { table: Table::default(), pools, allocations: HashMap::default() }),
+            limits,
+            memory: Lock::new(Memory { table: Table::default(), pools, allocations: HashMap::default() }),
         }
     }
 
@@ -74,8 +78,8 @@ impl Context {
     }
 
     #[inline]
-    pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap()
+    pub(crate) fn memory(&self) -> Guard<'_, Memory> {
+        self.memory.lock()
     }
 
     /// Carries out a batch to its end, and empties it.

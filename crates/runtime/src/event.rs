@@ -14,7 +14,7 @@ pub struct Mapping {
     pub base: usize,
     pub device: DeviceAddress,
     /// `None` for a permanent mapping.
-    pub count: Option<u64>,
+    pub count: Option<u32>,
     pub holds: u32,
     pub name: SourceText,
 }

@@ -1,7 +1,5 @@
 //! The `target` construct.
 
-use std::collections::hash_map::Entry;
-
 use outboard_device::{Arguments, Op};
 
 use crate::construct::Construct;
@@ -44,10 +42,7 @@ impl Construct<'_> {
     pub fn launch(self, region: &Region, workspace: &mut Workspace) -> Result<()> {
         let Workspace { clauses, plan, views } = workspace;
         let View { loans, scratch, kernels, .. } = views.of(self.context);
-        let kernel = match kernels.entry(region.token) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => slot.insert(self.runtime.find_kernel(self.context, region.token)?),
-        };
+        let kernel = kernels.get(self.runtime, self.context, region.token)?;
         self.begin_info(Kind::Kernel, clauses, plan);
         let items = &clauses.items[..];
 

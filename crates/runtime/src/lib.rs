@@ -16,6 +16,7 @@ mod info;
 mod item;
 mod launch;
 mod library;
+mod lock;
 mod mapping;
 mod modules;
 mod pool;
@@ -25,6 +26,7 @@ mod routines;
 mod runtime;
 mod settings;
 mod source;
+mod stash;
 mod workspace;
 
 pub use construct::Construct;

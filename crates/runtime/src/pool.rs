@@ -88,7 +88,7 @@ struct Class {
 /// The index and size of the smallest class that holds `bytes`: powers of two up to 256, then four
 /// classes to each doubling.
 #[inline]
-fn class_of(bytes: usize) -> (usize, usize) {
+pub fn class_of(bytes: usize) -> (usize, usize) {
     if bytes <= ALLOCATION_ALIGNMENT {
         let size = bytes.max(16).next_power_of_two();
         return (size.ilog2() as usize - 4, size);
@@ -121,7 +121,7 @@ impl Pool {
         &mut self.classes[index]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, bytes: usize) -> Result<Block, Shortfall> {
         if bytes > LARGEST_SLAB_BLOCK.min(self.limits.largest_block) {
             let Extent { address, bytes } = self.take_extent(bytes)?;

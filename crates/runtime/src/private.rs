@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::event::{Event, Recorder};
 use crate::item::{Item, MapFlags};
-use crate::mapping::{Found, alignment, alignment_offset};
+use crate::mapping::{Found, alignment};
 
 const SMALLEST: usize = 4 << 10;
 /// A thread keeps this much for its next launch.
@@ -90,7 +90,7 @@ impl Privates {
         let on_device = |shift: u64, host: usize| (host as u64).wrapping_add(shift);
         if !item.has(MapFlags::CAPTURE) {
             let (host, bytes) = (original(item), item.size);
-            let device = self.next + alignment_offset(self.next, host, bytes) as u64;
+            let device = self.next.next_multiple_of(alignment(host, bytes) as u64);
             (self.next, self.shift) = (device + bytes as u64, device.wrapping_sub(host as u64));
             if item.has(MapFlags::TO | MapFlags::ATTACH) {
                 let route = Route::HostToDevice;

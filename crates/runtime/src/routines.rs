@@ -155,9 +155,7 @@ impl Runtime {
         context.resets.fetch_add(1, Ordering::Relaxed);
         let memory = &mut *context.memory();
         memory.table.forget(0..usize::MAX, &mut memory.pools[MemoryKind::Device as usize]);
-        for (_, (kind, block)) in memory.allocations.drain() {
-            memory.pools[kind as usize].give(block);
-        }
+        memory.reclaim(true);
         Ok(())
     }
 }

@@ -1,16 +1,20 @@
 //! One thread's buffers and memories, so that a construct neither allocates nor repeats a search.
 
 use std::cell::Cell;
+use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 
 use crate::context::Context;
+use crate::error::Result;
 use crate::item::Clauses;
 use crate::mapping::{Loans, Plan};
 use crate::modules::LoadedKernel;
 use crate::private::Scratch;
+use crate::runtime::Runtime;
+use crate::stash::Stash;
 
 /// Serves one runtime.
 #[derive(Default)]
@@ -28,27 +32,47 @@ pub(crate) struct Views(Vec<Option<Box<View>>>);
 pub(crate) struct View {
     pub loans: Loans,
     pub scratch: Scratch,
-    /// By their regions' tokens.
-    pub kernels: HashMap<usize, Arc<LoadedKernel>>,
-    unloads: u64,
+    pub stash: Stash,
+    pub kernels: Kernels,
 }
 
 impl Views {
     #[inline]
     pub fn of(&mut self, context: &Context) -> &mut View {
-        if context.number() >= self.0.len() {
-            self.0.resize_with(context.number() + 1, || None);
+        if !matches!(self.0.get(context.number()), Some(Some(_))) {
+            self.add(context);
         }
-        let view = self.0[context.number()].get_or_insert_with(|| {
-            let loans = context.memory().table.new_borrower();
-            Box::new(View { loans, scratch: Scratch::default(), kernels: HashMap::default(), unloads: 0 })
-        });
+        self.0[context.number()].as_mut().expect("just added")
+    }
+
+    #[cold]
+    fn add(&mut self, context: &Context) {
+        self.0.resize_with(self.0.len().max(context.number() + 1), || None);
+        let (loans, stash) = (context.memory().table.new_borrower(), Stash::new(context.limits));
+        let (scratch, kernels) = Default::default();
+        self.0[context.number()] = Some(Box::new(View { loans, scratch, stash, kernels }));
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Kernels {
+    /// By their regions' tokens.
+    known: HashMap<usize, Arc<LoadedKernel>>,
+    unloads: u64,
+}
+
+impl Kernels {
+    #[inline]
+    pub fn get(&mut self, runtime: &Runtime, context: &Context, token: usize) -> Result<&LoadedKernel> {
         let unloads = context.unloads.load(Ordering::Acquire);
-        if view.unloads != unloads {
-            view.kernels.clear();
-            view.unloads = unloads;
+        if self.unloads != unloads {
+            self.known.clear();
+            self.unloads = unloads;
         }
-        view
+        Ok(match self.known.entry(token) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => slot.insert(runtime.find_kernel(context, token)?),
+        })
     }
 }
 

@@ -12,6 +12,16 @@ const CHUNK: usize = 2 << 20;
 /// A few threads already use up a memory controller.
 const MAX_THREADS: usize = 8;
 
+/// How much of a chunk is compared at a time.
+const COMPARED: usize = 16 << 10;
+/// A chunk that takes this many page faults is on pages that were never written.
+const MANY_FAULTS: i64 = 64;
+
+#[inline]
+fn is_worth_sharing(to: usize, from: usize, bytes: usize) -> bool {
+    bytes >= 2 * BYTES_PER_THREAD && to.abs_diff(from) >= bytes
+}
+
 /// # Safety
 /// Both ranges are valid. They may overlap.
 #[inline]
@@ -20,11 +30,44 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
     // SAFETY: each part lies within both ranges, and parts are independent unless the ranges overlap.
     let part =
         move |at: usize, bytes| unsafe { std::ptr::copy((from + at) as *const u8, (to + at) as _, bytes) };
-    if bytes < 2 * BYTES_PER_THREAD || to.abs_diff(from) < bytes {
-        part(0, bytes)
-    } else {
-        share(bytes, part)
+    if is_worth_sharing(to, from, bytes) { share_freely(bytes, part) } else { part(0, bytes) }
+}
+
+/// As [`copy`], into the program's own memory, whose pages may never have been written.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline]
+pub unsafe fn copy_back(to: *mut u8, from: *const u8, bytes: usize) {
+    let (to, from) = (to as usize, from as usize);
+    if !is_worth_sharing(to, from, bytes) {
+        // SAFETY: passed on from the caller.
+        return unsafe { std::ptr::copy(from as *const u8, to as _, bytes) };
     }
+    // SAFETY: each part lies within both ranges, which do not overlap.
+    share(bytes, move |at, bytes| unsafe {
+        // Much that comes back was only read. Comparing is quicker than writing, and dirties no page.
+        let is_same = |&offset: &usize| {
+            libc::memcmp((to + offset) as _, (from + offset) as _, COMPARED.min(at + bytes - offset)) == 0
+        };
+        let Some(changed) = (at..at + bytes).step_by(COMPARED).find(|offset| !is_same(offset)) else {
+            return Helping::Pays;
+        };
+        let faults = machine::page_faults();
+        std::ptr::copy_nonoverlapping(
+            (from + changed) as *const u8,
+            (to + changed) as _,
+            at + bytes - changed,
+        );
+        // Replacing a page that was only read interrupts every other thread of the process.
+        if machine::page_faults() - faults > MANY_FAULTS { Helping::Hurts } else { Helping::Pays }
+    });
+}
+
+#[derive(PartialEq)]
+enum Helping {
+    Pays,
+    Hurts,
 }
 
 /// # Safety
@@ -33,35 +76,45 @@ pub unsafe fn fill(to: *mut u8, value: u8, bytes: usize) {
     let to = to as usize;
     // SAFETY: each part lies within the range.
     let part = move |at: usize, bytes| unsafe { std::ptr::write_bytes((to + at) as *mut u8, value, bytes) };
-    if bytes < 2 * BYTES_PER_THREAD { part(0, bytes) } else { share(bytes, part) }
+    if bytes < 2 * BYTES_PER_THREAD { part(0, bytes) } else { share_freely(bytes, part) }
+}
+
+fn share_freely(bytes: usize, part: impl Fn(usize, usize) + Copy + Send + 'static) {
+    share(bytes, move |at, bytes| {
+        part(at, bytes);
+        Helping::Pays
+    });
 }
 
 /// Calls `part` on every chunk. The caller works too, and waits only for chunks that a helper has
 /// taken, so helpers that start late or not at all cost nothing. None outlives its job for long.
 #[inline(never)]
-fn share(bytes: usize, part: impl Fn(usize, usize) + Copy + Send + 'static) {
+fn share(bytes: usize, part: impl Fn(usize, usize) -> Helping + Copy + Send + 'static) {
     #[derive(Default)]
     struct Progress {
         taken: AtomicUsize,
         finished: AtomicUsize,
     }
-    let work = move |progress: &Progress| {
+    let work = move |progress: &Progress, is_helper: bool| {
         loop {
             let at = progress.taken.fetch_add(CHUNK, Ordering::Relaxed);
             if at >= bytes {
                 return;
             }
             let length = CHUNK.min(bytes - at);
-            part(at, length);
+            let helping = part(at, length);
             progress.finished.fetch_add(length, Ordering::Release);
+            if is_helper && helping == Helping::Hurts {
+                return;
+            }
         }
     };
     let progress = Arc::new(Progress::default());
     for _ in 1..(bytes / BYTES_PER_THREAD).min(MAX_THREADS).min(machine::cores() as usize) {
         let progress = Arc::clone(&progress);
-        let _ = std::thread::Builder::new().spawn(move || work(&progress));
+        let _ = std::thread::Builder::new().spawn(move || work(&progress, true));
     }
-    work(&progress);
+    work(&progress, false);
     while progress.finished.load(Ordering::Acquire) < bytes {
         std::thread::yield_now();
     }

@@ -12,6 +12,16 @@ pub fn cores() -> u32 {
     }
 }
 
+/// How many page faults the calling thread has taken without reading from a disk.
+pub fn page_faults() -> i64 {
+    // SAFETY: the call fills the record that it is given.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_minflt
+    }
+}
+
 pub fn processor_name() -> String {
     let brand: Vec<u8> = (0x8000_0002..=0x8000_0004)
         .map(__cpuid)

@@ -8,6 +8,7 @@ mod guest;
 mod loader;
 mod machine;
 mod memory;
+pub mod pages;
 mod rebind;
 
 use std::ffi::CStr;
@@ -15,7 +16,7 @@ use std::ffi::CStr;
 use crate::image::Target;
 use crate::{
     Backend, Batch, Device, DeviceAddress, DeviceError, DeviceInfo, Kernel, Load, MemoryKind, Module, Op,
-    Result, Ticket, Unavailable,
+    Result, Route, Ticket, Unavailable,
 };
 
 /// The most CPU devices in one process.
@@ -119,6 +120,9 @@ impl Device for CpuDevice {
             // SAFETY: the caller vouches for every range, and device addresses are host pointers here.
             unsafe {
                 match *op {
+                    Op::Copy { route: Route::DeviceToHost, to, from, bytes } => {
+                        bulk::copy_back(to as _, from as _, bytes)
+                    }
                     Op::Copy { to, from, bytes, .. } => bulk::copy(to as _, from as _, bytes),
                     Op::StridedCopy { to, from, shape, .. } => {
                         batch.shapes[shape].copy_on_host(to as _, from as _)

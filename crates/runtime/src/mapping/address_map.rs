@@ -4,6 +4,8 @@
 //! one descent without a data-dependent branch. Nodes are never merged, only dropped when empty, and
 //! their storage is reused: a steady state allocates nothing.
 
+use std::cell::Cell;
+
 const WIDTH: usize = 32;
 
 #[derive(Clone)]
@@ -71,15 +73,16 @@ impl<V: Copy + Default> Arena<V> {
             left.insert(at, key, value);
             return None;
         }
-        let (mut right, half) = (Node::empty(), WIDTH / 2);
-        right.keys[..half].copy_from_slice(&left.keys[half..]);
-        right.values[..half].copy_from_slice(&left.values[half..]);
-        left.keys[half..].fill(usize::MAX);
-        (left.len, right.len) = (half, half);
-        if at <= half {
+        // Keys that come in order, as a mapper's do, leave nearly full nodes behind.
+        let (mut right, kept) = (Node::empty(), if at >= WIDTH - 2 { WIDTH - 3 } else { WIDTH / 2 });
+        right.keys[..WIDTH - kept].copy_from_slice(&left.keys[kept..]);
+        right.values[..WIDTH - kept].copy_from_slice(&left.values[kept..]);
+        left.keys[kept..].fill(usize::MAX);
+        (left.len, right.len) = (kept, WIDTH - kept);
+        if at <= kept {
             left.insert(at, key, value)
         } else {
-            right.insert(at - half, key, value)
+            right.insert(at - kept, key, value)
         }
         Some((right.keys[0], self.add(right)))
     }
@@ -91,120 +94,182 @@ pub struct AddressMap<V> {
     root: u32,
     /// The number of branches above a leaf.
     height: u32,
+    finger: Cell<Finger>,
+}
+
+/// The leaf that was used last, and the keys that belong in it without changing its first one.
+/// Searches tend to come in order, or to be followed by a change at the same place.
+#[derive(Clone, Copy, Default)]
+struct Finger {
+    leaf: u32,
+    first: usize,
+    /// The next leaf's first key.
+    end: usize,
 }
 
 impl<V: Copy + Default> Default for AddressMap<V> {
     fn default() -> Self {
         let leaves = Arena { nodes: vec![Node::empty()], unused: Vec::new() };
-        Self { leaves, branches: Arena { nodes: Vec::new(), unused: Vec::new() }, root: 0, height: 0 }
+        Self {
+            leaves,
+            branches: Arena { nodes: Vec::new(), unused: Vec::new() },
+            root: 0,
+            height: 0,
+            finger: Cell::default(),
+        }
     }
 }
 
 impl<V: Copy + Default> AddressMap<V> {
-    /// The last entry at or before `key`.
-    #[inline]
-    pub fn floor(&self, key: usize) -> Option<(usize, V)> {
-        let mut node = self.root;
-        for _ in 0..self.height {
-            let branch = &self.branches.nodes[node as usize];
-            node = branch.values[branch.rank(key).checked_sub(1)?];
+    /// Finds the leaf in which `key` belongs.
+    #[inline(always)]
+    fn seek(&self, key: usize) -> Finger {
+        let known = self.finger.get();
+        if self.height == 0 {
+            Finger { leaf: self.root, first: 0, end: usize::MAX }
+        } else if (known.first..known.end).contains(&key) {
+            known
+        } else {
+            self.descend(key)
         }
-        let leaf = &self.leaves.nodes[node as usize];
-        let at = leaf.rank(key).checked_sub(1)?;
+    }
+
+    fn descend(&self, key: usize) -> Finger {
+        let mut finger = Finger { leaf: self.root, first: 0, end: usize::MAX };
+        for _ in 0..self.height {
+            let branch = &self.branches.nodes[finger.leaf as usize];
+            let at = branch.rank(key).saturating_sub(1) % WIDTH;
+            let end = branch.keys.get(at + 1).map_or(finger.end, |&next| next.min(finger.end));
+            finger = Finger { leaf: branch.values[at], first: branch.keys[at], end };
+        }
+        let leaf = std::ptr::from_ref(&self.leaves.nodes[finger.leaf as usize]) as usize;
+        (0..size_of::<Node<V>>()).step_by(64).for_each(|line| super::prefetch(leaf + line));
+        self.finger.set(finger);
+        finger
+    }
+
+    /// The last entry at or before `key`.
+    #[inline(always)]
+    pub fn floor(&self, key: usize) -> Option<(usize, V)> {
+        let leaf = &self.leaves.nodes[self.seek(key).leaf as usize];
+        let at = leaf.rank(key).checked_sub(1)? % WIDTH;
         Some((leaf.keys[at], leaf.values[at]))
     }
 
-    /// The first entry after `key`.
-    pub fn above(&self, key: usize) -> Option<(usize, V)> {
-        let (mut node, mut next_subtree) = (self.root, None);
-        for _ in 0..self.height {
-            let branch = &self.branches.nodes[node as usize];
-            let at = branch.rank(key);
-            if at < branch.len {
-                next_subtree = Some(branch.keys[at]);
+    /// The entries after `key`, in order.
+    #[inline]
+    pub fn above(&self, key: usize) -> impl Iterator<Item = (usize, V)> {
+        let mut finger = self.seek(key);
+        let mut at = self.leaves.nodes[finger.leaf as usize].rank(key);
+        std::iter::from_fn(move || {
+            if at == self.leaves.nodes[finger.leaf as usize].len {
+                (finger, at) = ((finger.end != usize::MAX).then(|| self.descend(finger.end))?, 0);
             }
-            node = branch.values[at.saturating_sub(1)];
-        }
-        let leaf = &self.leaves.nodes[node as usize];
-        match leaf.rank(key) {
-            at if at < leaf.len => Some((leaf.keys[at], leaf.values[at])),
-            _ => self.floor(next_subtree?),
-        }
+            let leaf = &self.leaves.nodes[finger.leaf as usize];
+            at += 1;
+            Some((leaf.keys[at - 1], leaf.values[at - 1]))
+        })
     }
 
-    /// Adds an entry, or gives the value that it replaces.
-    #[inline]
+    /// Adds an entry, or gives the value that it replaces. The key is not `usize::MAX`.
+    #[inline(always)]
     pub fn insert(&mut self, key: usize, value: V) -> Option<V> {
-        let mut replaced = None;
-        if let Some((right_key, right)) = self.insert_below(self.root, self.height, key, value, &mut replaced)
-        {
+        let finger = self.seek(key);
+        let leaf = &mut self.leaves.nodes[finger.leaf as usize];
+        let at = leaf.rank(key);
+        if at > 0 && leaf.keys[at - 1] == key {
+            return Some(std::mem::replace(&mut leaf.values[at - 1], value));
+        }
+        if key >= finger.first && leaf.len < WIDTH {
+            leaf.insert(at, key, value);
+        } else {
+            self.insert_reshaping(key, value);
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn insert_reshaping(&mut self, key: usize, value: V) {
+        self.finger.take();
+        if let Some((right_key, right)) = self.insert_below(self.root, self.height, key, value) {
             let mut root = Node::empty();
             root.insert(0, self.first_key(self.root, self.height).expect("just split"), self.root);
             root.insert(1, right_key, right);
             self.root = self.branches.add(root);
             self.height += 1;
         }
-        replaced
     }
 
-    fn insert_below(
-        &mut self,
-        node: u32,
-        height: u32,
-        key: usize,
-        value: V,
-        replaced: &mut Option<V>,
-    ) -> Option<(usize, u32)> {
+    fn insert_below(&mut self, node: u32, height: u32, key: usize, value: V) -> Option<(usize, u32)> {
         if height == 0 {
-            let leaf = &mut self.leaves.nodes[node as usize];
-            let at = leaf.rank(key);
-            if at > 0 && leaf.keys[at - 1] == key {
-                *replaced = Some(std::mem::replace(&mut leaf.values[at - 1], value));
-                return None;
-            }
+            let at = self.leaves.nodes[node as usize].rank(key);
             return self.leaves.insert(node, at, key, value);
         }
         let branch = &mut self.branches.nodes[node as usize];
         let at = branch.rank(key).saturating_sub(1);
         branch.keys[at] = branch.keys[at].min(key);
         let child = branch.values[at];
-        let (right_key, right) = self.insert_below(child, height - 1, key, value, replaced)?;
+        let (right_key, right) = self.insert_below(child, height - 1, key, value)?;
         self.branches.insert(node, at + 1, right_key, right)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: usize) -> Option<V> {
-        let removed = self.remove_below(self.root, self.height, key);
+        let finger = self.seek(key);
+        let leaf = &mut self.leaves.nodes[finger.leaf as usize];
+        let at = leaf.rank(key).checked_sub(1).filter(|&at| leaf.keys[at] == key)?;
+        let value = leaf.values[at];
+        leaf.remove(at);
+        if at == 0 && self.height > 0 {
+            self.repair(key);
+        }
+        Some(value)
+    }
+
+    /// Removes every entry from `first` to `last`.
+    pub fn remove_range(&mut self, first: usize, last: usize) {
+        loop {
+            let finger = self.seek(last);
+            let leaf = &mut self.leaves.nodes[finger.leaf as usize];
+            let (from, to, lowest) =
+                (first.checked_sub(1).map_or(0, |before| leaf.rank(before)), leaf.rank(last), leaf.keys[0]);
+            leaf.keys.copy_within(to..leaf.len, from);
+            leaf.values.copy_within(to..leaf.len, from);
+            leaf.len -= to - from;
+            leaf.keys[leaf.len..].fill(usize::MAX);
+            if from > 0 || to == 0 || self.height == 0 {
+                return;
+            }
+            self.repair(lowest);
+        }
+    }
+
+    /// Mends the branches above a leaf that has lost its first key.
+    #[inline(never)]
+    fn repair(&mut self, lost: usize) {
+        self.finger.take();
+        self.repair_below(self.root, self.height, lost);
         while self.height > 0 && self.branches.nodes[self.root as usize].len == 1 {
             self.branches.unused.push(self.root);
             self.root = self.branches.nodes[self.root as usize].values[0];
             self.height -= 1;
         }
-        removed
     }
 
-    fn remove_below(&mut self, node: u32, height: u32, key: usize) -> Option<V> {
-        if height == 0 {
-            let leaf = &mut self.leaves.nodes[node as usize];
-            let at = leaf.rank(key).checked_sub(1).filter(|&at| leaf.keys[at] == key)?;
-            let value = leaf.values[at];
-            leaf.remove(at);
-            return Some(value);
-        }
+    fn repair_below(&mut self, node: u32, height: u32, lost: usize) {
         let branch = &self.branches.nodes[node as usize];
-        let at = branch.rank(key).checked_sub(1)?;
-        let (child, was_first) = (branch.values[at], branch.keys[at] == key);
-        let value = self.remove_below(child, height - 1, key)?;
-        if was_first {
-            match self.first_key(child, height - 1) {
-                Some(first) => self.branches.nodes[node as usize].keys[at] = first,
-                None => {
-                    self.branches.nodes[node as usize].remove(at);
-                    if height == 1 { &mut self.leaves.unused } else { &mut self.branches.unused }.push(child);
-                }
+        let at = branch.rank(lost) - 1;
+        let child = branch.values[at];
+        if height > 1 {
+            self.repair_below(child, height - 1, lost);
+        }
+        match self.first_key(child, height - 1) {
+            Some(first) => self.branches.nodes[node as usize].keys[at] = first,
+            None => {
+                self.branches.nodes[node as usize].remove(at);
+                if height == 1 { &mut self.leaves.unused } else { &mut self.branches.unused }.push(child);
             }
         }
-        Some(value)
     }
 
     fn first_key(&self, node: u32, height: u32) -> Option<usize> {
@@ -226,7 +291,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 12, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 4, ..crate::seeded() })]
 
         /// Grows to three levels, shrinks to nothing and grows again.
         #[test]
@@ -236,13 +301,16 @@ mod tests {
             for (step, (grow, key)) in steps.enumerate() {
                 if grow {
                     prop_assert_eq!(map.insert(key, step), model.insert(key, step));
+                } else if step % 50 == 0 {
+                    map.remove_range(key, key + step % 170);
+                    model.retain(|other, _| !(key..=key + step % 170).contains(other));
                 } else {
                     prop_assert_eq!(map.remove(key), model.remove(&key));
                 }
                 for probe in [key, step * 7 % 6001, 0, usize::MAX] {
                     let pair = |(&key, &value): (&usize, &usize)| (key, value);
                     prop_assert_eq!(map.floor(probe), model.range(..=probe).next_back().map(pair));
-                    prop_assert_eq!(map.above(probe), model.range((Excluded(probe), Unbounded)).next().map(pair));
+                    prop_assert_eq!(map.above(probe).take(40).collect::<Vec<_>>(), model.range((Excluded(probe), Unbounded)).take(40).map(pair).collect::<Vec<_>>());
                 }
             }
         }

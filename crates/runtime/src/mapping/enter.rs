@@ -10,6 +10,8 @@ use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::item::{Item, MapFlags};
 
+const LONG_LIST: usize = 256;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rules {
     /// Under `requires unified_shared_memory`, the device uses the host's own copy.
@@ -33,11 +35,11 @@ impl Item {
 
 impl Entry {
     #[inline]
-    fn acquire(&mut self, hold: bool, step: u64) {
+    fn acquire(&mut self, hold: bool, step: u32) {
         if hold && self.held_in != step {
             (self.holds, self.held_in) = (self.holds.saturating_add(1), step);
         } else if !hold && self.counted_in != step {
-            (self.count, self.counted_in) = (self.count + 1, step);
+            (self.count, self.counted_in) = (self.count.saturating_add(1), step);
         }
     }
 }
@@ -45,11 +47,14 @@ impl Entry {
 impl Table {
     /// Finds or makes the entry of every item, and raises the counts.
     pub fn claim(&mut self, items: &[Item], rules: Rules, plan: &mut Plan) -> Result<()> {
-        self.step += 1;
-        plan.step = self.step;
+        self.next_step();
+        plan.serials = (self.serial, self.serial);
         plan.found.clear();
         plan.born.clear();
         plan.placed = 0;
+        if items.len() > LONG_LIST {
+            self.reserve(items.len(), plan);
+        }
         // Members and a mapper's elements tend to lie in the entry that was found last.
         let mut recent = None;
         let mut more_to_find = false;
@@ -83,7 +88,16 @@ impl Table {
         Ok(())
     }
 
-    #[inline]
+    /// Growing step by step would touch twice the memory, which is most of what a long list costs.
+    #[cold]
+    fn reserve(&mut self, items: usize, plan: &mut Plan) {
+        self.entries.reserve(items);
+        plan.found.reserve(items);
+        plan.born.reserve(items);
+        plan.batch.ops.reserve(2 * items + 8);
+    }
+
+    #[inline(always)]
     fn claim_storage(
         &mut self,
         item: &Item,
@@ -92,6 +106,7 @@ impl Table {
         plan: &mut Plan,
     ) -> Result<Option<EntryId>> {
         let range = item.range();
+        super::prefetch(item.begin);
         let nearest = self.recent(*recent, &range).or_else(|| self.last_indexed(&range));
         let id = match nearest {
             Some((id, entry)) if entry.contains(&range) && entry.lifetime != Lifetime::Leaving => {
@@ -113,7 +128,7 @@ impl Table {
         recent.and_then(|id| Some((id, self.entry(id).filter(|entry| entry.contains(range))?)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn acquire(&mut self, id: EntryId, item: &Item, plan: &mut Plan) {
         let entry = &mut self.entries[id.index as usize];
         plan.follow(entry);
@@ -122,10 +137,10 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn create(&mut self, item: &Item, range: Range<usize>, plan: &mut Plan) -> EntryId {
         let (id, entry) = self.insert(range, Lifetime::Counted, item.name);
-        entry.born_in = plan.step;
+        plan.serials.1 = id.serial.get();
         entry.base = item.base;
         entry.is_whole = item.base == entry.begin;
         entry.pending = Some(plan.promise());
@@ -140,7 +155,7 @@ impl Table {
         let mut unseen = range.clone();
         let mut own = Vec::new();
         while let Some((id, entry)) = self.overlapping(unseen.clone()) {
-            if entry.born_in == self.step {
+            if plan.made(entry) {
                 own.push(id);
             } else if item.has(MapFlags::IMPLICIT) {
                 // An implicit map is content with the part that is present.
@@ -233,7 +248,7 @@ impl Table {
         }
         let (holder, _) = self.containing(item.pointer..item.pointer + item.size)?;
         let pointee = self.matching(item.begin)?;
-        let is_new = |id: EntryId| self.entries[id.index as usize].born_in == self.step;
+        let is_new = |id: EntryId| plan.made(&self.entries[id.index as usize]);
         if always || is_new(holder) || is_new(pointee) {
             plan.follow(&mut self.entries[pointee.index as usize]);
             plan.follow(&mut self.entries[holder.index as usize]);
@@ -255,7 +270,7 @@ impl Table {
                 continue;
             };
             plan.found[index].shift = entry.shift;
-            let is_new = entry.born_in == plan.step;
+            let is_new = plan.made(entry);
             if !is_new && !item.only_attaches() {
                 plan.recorder.record(|| Event::Acquired {
                     item: *item,
@@ -276,7 +291,7 @@ impl Table {
 
     #[inline]
     fn attach(&mut self, item: &Item, found: Found, plan: &mut Plan) {
-        let is_new = |entry: &Entry| entry.born_in == plan.step;
+        let is_new = |entry: &Entry| plan.made(entry);
         let pointee_is_new = found.entry.and_then(|id| self.entry(id)).is_some_and(is_new);
         let Some(holder) = found.holder.and_then(|id| self.entry_mut(id)) else { return };
         let (to, value) = (holder.device(item.pointer), found.translate(item.base));

@@ -18,6 +18,12 @@ impl Table {
             let mut found = Found::default();
             if !item.is_unmapped() && !item.has(MapFlags::ATTACH | MapFlags::MAPPER_ROOT) {
                 found.entry = self.find_leaving_item(item, rules)?;
+                if let Some(entry) = found.entry.and_then(|id| self.entry(id)) {
+                    super::prefetch(entry.device(item.begin) as usize);
+                    // SAFETY: an entry's block exists. Checking that would wait for the very miss.
+                    let block = entry.block.map(|block| unsafe { self.blocks.get_unchecked(block.index()) });
+                    block.inspect(|&block| super::prefetch(std::ptr::from_ref(block) as usize));
+                }
                 if item.pointer != 0 {
                     found.holder = self.containing(item.pointer..item.pointer + POINTER).map(|(id, _)| id);
                 }
@@ -30,6 +36,7 @@ impl Table {
     #[inline]
     fn find_leaving_item(&self, item: &Item, rules: Rules) -> Result<Option<EntryId>> {
         let range = item.begin..item.begin + item.size.max(1);
+        super::prefetch(item.begin);
         match self.overlapping(range.clone()) {
             Some((id, entry)) if entry.contains(&range) || item.has(MapFlags::IMPLICIT) => Ok(Some(id)),
             // Members that were mapped one by one have an entry each.
@@ -47,7 +54,7 @@ impl Table {
 
     /// Lowers the counts, and unmaps each entry that has none left.
     pub fn release(&mut self, items: &[Item], plan: &mut Plan) {
-        self.step += 1;
+        self.next_step();
         for (index, item) in items.iter().enumerate() {
             let Found { entry, holder, .. } = plan.found[index];
             if let Some(id) = entry {
@@ -71,7 +78,7 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn lower(&mut self, id: EntryId, flags: MapFlags, plan: &mut Plan) {
         let step = self.step;
         let Some(entry) = self.live_mut(id) else { return };
@@ -80,7 +87,7 @@ impl Table {
             entry.holds = entry.holds.saturating_sub(u32::from(entry.held_in != step));
             entry.held_in = step;
         } else {
-            entry.count = entry.count.saturating_sub(u64::from(entry.counted_in != step));
+            entry.count = entry.count.saturating_sub(u32::from(entry.counted_in != step));
             entry.counted_in = step;
         }
         let deletes = flags & (MapFlags::DELETE | MapFlags::HOLD) == MapFlags::DELETE;
@@ -113,7 +120,7 @@ impl Table {
             if is_last || item.has(MapFlags::ALWAYS) {
                 self.transfer(entry, item.range(), Route::DeviceToHost, item.name, plan);
                 if let Some(block) = entry.block.filter(|_| !is_last) {
-                    self.blocks[block as usize].users += 1;
+                    self.blocks[block.index()].users += 1;
                     plan.pinned.push(block);
                 }
             }
@@ -125,7 +132,8 @@ impl Table {
 
     /// Gives back the memory of the entries that this construct unmapped.
     pub fn retire(&mut self, plan: &mut Plan, pool: &mut Pool) {
-        for id in plan.dying.drain(..) {
+        // Backwards, entries that were made in order of address leave from the end of their nodes.
+        for id in plan.dying.drain(..).rev() {
             if let Some(entry) = self.entry(id) {
                 plan.recorder.record(|| Event::Removed(entry.mapping()));
             }

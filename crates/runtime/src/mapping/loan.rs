@@ -75,8 +75,9 @@ impl Lender {
     }
 
     #[inline]
-    pub fn is_current(&self, lent_in: u64) -> bool {
-        lent_in == self.epoch()
+    pub fn is_current(&self, lent_in: u32) -> bool {
+        // A false match after a wrap costs one needless recall.
+        lent_in == self.epoch() as u32
     }
 
     #[inline]
@@ -221,7 +222,7 @@ impl Table {
             let mut answers = Answers::Same { size: item.size, flags: item.flags, insertions };
             if let Some(id) = found.entry {
                 let Some(entry) = self.live_mut(id) else { continue };
-                entry.lent_in = epoch;
+                entry.lent_in = epoch as u32;
                 if entry.contains(&(item.begin..item.begin + item.size.max(1))) {
                     answers = Answers::AnyUpTo { size: entry.end - item.begin };
                 }

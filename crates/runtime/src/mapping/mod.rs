@@ -12,15 +12,21 @@ mod address_map;
 mod enter;
 mod exit;
 mod loan;
-#[cfg(test)]
-mod model;
 mod place;
 mod plan;
 mod table;
 mod transfer;
 
+/// Starts to fetch memory that is needed soon. In a large table each step would wait for its own miss.
+#[inline(always)]
+fn prefetch(address: usize) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: it is a hint, which faults on no address.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) }
+}
+
 pub use enter::Rules;
 pub use loan::{Loans, Repayment};
-pub use place::{alignment, alignment_offset};
+pub use place::alignment;
 pub use plan::{Found, Plan};
 pub use table::{Lifetime, Table};

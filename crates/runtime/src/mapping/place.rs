@@ -6,7 +6,7 @@
 use outboard_device::{ALLOCATION_ALIGNMENT, DeviceAddress};
 
 use super::plan::Plan;
-use super::table::{Entry, EntryId, SharedBlock, Table};
+use super::table::{BlockId, Entry, EntryId, SharedBlock, Table};
 use crate::error::Data;
 use crate::event::Event;
 use crate::pool::{Pool, Shortfall};
@@ -16,19 +16,12 @@ const LARGEST_SHARING_ENTRY: usize = 32 << 10;
 const LARGEST_SHARED_BLOCK: usize = 1 << 20;
 const PAGE: usize = 4096;
 
-/// The strictest alignment that anything in these host bytes can have been declared with.
+/// The strictest alignment that a whole object with this place and size can have been declared with.
 #[inline]
 pub fn alignment(begin: usize, size: usize) -> usize {
-    let of_begin = 1 << (begin | PAGE).trailing_zeros();
-    let of_size = 1 << (size | PAGE).trailing_zeros();
-    // A member further in is no larger than the whole. A type's size is a multiple of its alignment.
-    (1 << size.max(1).ilog2()).max(of_begin).min(ALLOCATION_ALIGNMENT).max(of_begin.min(of_size))
-}
-
-/// How far past `device` these host bytes must go to keep every alignment in them.
-#[inline]
-pub fn alignment_offset(device: DeviceAddress, begin: usize, size: usize) -> usize {
-    begin.wrapping_sub(device as usize) & (alignment(begin, size) - 1)
+    let [of_begin, of_size] = [begin, size].map(|value| 1 << (value | PAGE).trailing_zeros());
+    // A variable can ask for more than its size; a type's size is a multiple of its alignment.
+    of_begin.min(ALLOCATION_ALIGNMENT.max(of_size))
 }
 
 impl Entry {
@@ -39,13 +32,19 @@ impl Entry {
 
     #[inline]
     fn alignment(&self) -> usize {
-        alignment(self.begin, self.size())
+        let size = self.size();
+        match self.is_whole {
+            true if size < PAGE => alignment(self.begin, size),
+            // A member further in may need more than the first byte has, but is no larger than the whole.
+            _ => alignment(self.begin, size).max((1 << size.ilog2()).min(ALLOCATION_ALIGNMENT)),
+        }
     }
 
+    /// How far past `device` the entry goes. A large array is moved onto a boundary: `malloc` leaves
+    /// it 16 bytes off one, which slows every kernel over it.
     #[inline]
     fn offset_from(&self, device: DeviceAddress) -> usize {
-        // `malloc` leaves large arrays 16 bytes off a cache line, which slows every kernel over them.
-        let begin = if self.is_whole && self.size() >= PAGE { 0 } else { self.begin };
+        let begin = if self.is_whole { 0 } else { self.begin };
         begin.wrapping_sub(device as usize) & (self.alignment() - 1)
     }
 
@@ -64,7 +63,7 @@ impl Table {
             if bytes > 0 {
                 let block = pool.take(bytes)?;
                 let mut next = block.address;
-                let (slot, mut users) = (self.blocks.vacant_key() as u32, 0);
+                let (slot, mut users) = (BlockId::new(self.blocks.vacant_key()), 0);
                 for &id in &plan.born[plan.placed..][..entries] {
                     let Some(entry) = self.entry_mut(id) else { continue };
                     let device = next + entry.offset_from(next) as u64;

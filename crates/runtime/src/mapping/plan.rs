@@ -2,7 +2,7 @@
 
 use outboard_device::{Batch, DeviceAddress, Milestone, Timeline};
 
-use super::table::{Entry, EntryId};
+use super::table::{BlockId, Entry, EntryId};
 use crate::event::Recorder;
 
 /// Where one item is.
@@ -35,14 +35,14 @@ pub struct Plan {
     pub recorder: Recorder,
     /// Earlier constructs' milestones, which must be reached before this one goes on.
     pub(super) waits: Vec<Milestone>,
-    /// The table's step in which this construct claimed its items.
-    pub(super) step: u64,
+    /// The serial numbers of the entries that this construct made: after the first, up to the second.
+    pub(super) serials: (u32, u32),
     /// New entries, of which the first `placed` have device memory.
     pub(super) born: Vec<EntryId>,
     pub(super) placed: usize,
     pub(super) dying: Vec<EntryId>,
     /// Blocks that the batch reads although their entries stay with others.
-    pub(super) pinned: Vec<u32>,
+    pub(super) pinned: Vec<BlockId>,
     timeline: &'static Timeline,
     promise: Option<Milestone>,
 }
@@ -54,7 +54,7 @@ impl Default for Plan {
             batch: Batch::default(),
             recorder: Recorder::default(),
             waits: Vec::new(),
-            step: 0,
+            serials: (0, 0),
             born: Vec::new(),
             placed: 0,
             dying: Vec::new(),
@@ -67,6 +67,14 @@ impl Default for Plan {
 }
 
 impl Plan {
+    /// Whether this construct made the entry.
+    #[inline]
+    pub(super) fn made(&self, entry: &Entry) -> bool {
+        let (before, last) = self.serials;
+        // The count wraps, so an ancient entry can have such a number; but it awaits nothing.
+        last.wrapping_sub(entry.serial.get()) < last.wrapping_sub(before) && entry.pending.is_some()
+    }
+
     /// Makes this construct wait for whatever is still on its way to or from the entry.
     #[inline]
     pub(super) fn follow(&mut self, entry: &mut Entry) {

@@ -42,20 +42,18 @@ pub(super) struct Entry {
     pub base: usize,
     /// Device address minus host address, once the entry is placed.
     pub shift: u64,
-    pub count: u64,
+    pub count: u32,
     /// The `ompx_hold` count.
     pub holds: u32,
     pub serial: NonZeroU32,
-    /// The step that made the entry.
-    pub born_in: u64,
     /// The last steps that changed each count: a construct changes it once, however many items it has.
-    pub counted_in: u64,
-    pub held_in: u64,
+    pub counted_in: u32,
+    pub held_in: u32,
     /// The lender's epoch in which a thread last remembered this entry.
-    pub lent_in: u64,
+    pub lent_in: u32,
     pub pending: Option<Milestone>,
     pub name: SourceText,
-    pub block: Option<u32>,
+    pub block: Option<BlockId>,
     pub lifetime: Lifetime,
     /// Begins at the start of a whole object, so any stricter alignment suits it too.
     pub is_whole: bool,
@@ -90,27 +88,61 @@ impl Entry {
     }
 }
 
+/// One more than an index of [`Table::blocks`].
+#[derive(Clone, Copy)]
+pub(super) struct BlockId(NonZeroU32);
+
+impl BlockId {
+    #[inline]
+    pub fn new(index: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index as u32))
+    }
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
 /// Device memory for one or more entries.
 pub(super) struct SharedBlock {
     pub block: Block,
     pub users: u32,
 }
 
+/// What the index knows of an entry.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Indexed {
+    entry: u32,
+    /// Saturated. It lets a search that misses leave the neighbouring entry out of the cache.
+    size: u32,
+}
+
 #[derive(Default)]
 pub struct Table {
     /// From each entry's first host address. Indexed entries never overlap.
-    pub(super) index: AddressMap<u32>,
+    pub(super) index: AddressMap<Indexed>,
     pub(super) entries: Slab<Entry>,
     pub(super) blocks: Slab<SharedBlock>,
     /// From the host address of each attached pointer to its value on the device.
     pub(super) attachments: AddressMap<DeviceAddress>,
     pub(super) lender: Lender,
     /// Counts the calls that change counts.
-    pub(super) step: u64,
-    serial: u32,
+    pub(super) step: u32,
+    /// That of the last entry made.
+    pub(super) serial: u32,
 }
 
 impl Table {
+    /// Starts a step that no entry's stamps name.
+    #[inline]
+    pub(super) fn next_step(&mut self) {
+        self.step = self.step.checked_add(1).unwrap_or_else(|| {
+            self.entries.iter_mut().for_each(|(_, entry)| (entry.counted_in, entry.held_in) = (0, 0));
+            1
+        });
+    }
+
     #[inline]
     pub(super) fn entry(&self, id: EntryId) -> Option<&Entry> {
         self.entries.get(id.index as usize).filter(|entry| entry.serial == id.serial)
@@ -128,19 +160,21 @@ impl Table {
     }
 
     #[inline]
-    fn at(&self, index: u32) -> (EntryId, &Entry) {
+    fn at(&self, Indexed { entry: index, .. }: Indexed) -> (EntryId, &Entry) {
         let entry = &self.entries[index as usize];
         (EntryId { index, serial: entry.serial }, entry)
     }
 
     /// The last entry that overlaps a range that is not empty, mapped or leaving.
-    #[inline]
+    #[inline(always)]
     pub(super) fn last_indexed(&self, range: &Range<usize>) -> Option<(EntryId, &Entry)> {
-        Some(self.at(self.index.floor(range.end - 1)?.1)).filter(|(_, entry)| entry.end > range.start)
+        let (begin, indexed) = self.index.floor(range.end - 1)?;
+        let may_reach = indexed.size == u32::MAX || begin + indexed.size as usize > range.start;
+        may_reach.then(|| self.at(indexed)).filter(|(_, entry)| entry.end > range.start)
     }
 
     /// The last mapped entry that overlaps the range.
-    #[inline]
+    #[inline(always)]
     pub(super) fn overlapping(&self, mut range: Range<usize>) -> Option<(EntryId, &Entry)> {
         while !range.is_empty() {
             match self.last_indexed(&range)? {
@@ -162,7 +196,9 @@ impl Table {
         let below = self.index.floor(pointer).and_then(live);
         below
             .filter(|(_, entry)| pointer < entry.end || pointer <= entry.base)
-            .or_else(|| self.index.above(pointer).and_then(live).filter(|(_, entry)| entry.base <= pointer))
+            .or_else(|| {
+                self.index.above(pointer).next().and_then(live).filter(|(_, entry)| entry.base <= pointer)
+            })
             .map(|(id, _)| id)
     }
 
@@ -174,7 +210,7 @@ impl Table {
     }
 
     /// Adds an entry where no indexed one is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(
         &mut self,
         range: Range<usize>,
@@ -185,7 +221,10 @@ impl Table {
         let serial = NonZeroU32::new(self.serial).expect("serial numbers skip 0");
         let slot = self.entries.vacant_entry();
         let id = EntryId { index: slot.key() as u32, serial };
-        self.index.insert(range.start, id.index);
+        self.index.insert(
+            range.start,
+            Indexed { entry: id.index, size: range.len().try_into().unwrap_or(u32::MAX) },
+        );
         self.lender.note_insertion();
         let entry = slot.insert(Entry {
             begin: range.start,
@@ -195,7 +234,6 @@ impl Table {
             count: 0,
             holds: 0,
             serial,
-            born_in: 0,
             counted_in: 0,
             held_in: 0,
             lent_in: 0,
@@ -213,12 +251,12 @@ impl Table {
     #[inline]
     pub(super) fn unindex(&mut self, id: EntryId, begin: usize) {
         match self.index.remove(begin) {
-            Some(newer) if newer != id.index => _ = self.index.insert(begin, newer),
+            Some(newer) if newer.entry != id.index => _ = self.index.insert(begin, newer),
             _ => {}
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, id: EntryId, pool: &mut Pool) {
         let Some(&Entry { begin, block, .. }) = self.entry(id) else { return };
         self.unindex(id, begin);
@@ -229,11 +267,11 @@ impl Table {
     }
 
     #[inline]
-    pub(super) fn release_block(&mut self, block: u32, pool: &mut Pool) {
-        let shared = &mut self.blocks[block as usize];
+    pub(super) fn release_block(&mut self, block: BlockId, pool: &mut Pool) {
+        let shared = &mut self.blocks[block.index()];
         shared.users -= 1;
         if shared.users == 0 {
-            pool.give(self.blocks.remove(block as usize).block);
+            pool.give(self.blocks.remove(block.index()).block);
         }
     }
 
@@ -241,11 +279,7 @@ impl Table {
     #[inline]
     pub(super) fn detach_all(&mut self, id: EntryId) {
         let Some(&Entry { begin, end, has_attachments: true, .. }) = self.entry(id) else { return };
-        while let Some((pointer, _)) =
-            self.attachments.floor(end - 1).filter(|&(pointer, _)| pointer >= begin)
-        {
-            self.attachments.remove(pointer);
-        }
+        self.attachments.remove_range(begin, end - 1);
     }
 
     /// Maps host memory onto device memory that someone else owns. Repeating that does nothing.

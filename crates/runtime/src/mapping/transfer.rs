@@ -21,6 +21,12 @@ fn ends(entry: &Entry, host: usize, route: Route) -> (u64, u64) {
     }
 }
 
+#[inline(always)]
+fn copy(entry: &Entry, range: Range<usize>, route: Route, plan: &mut Plan) {
+    let (to, from) = ends(entry, range.start, route);
+    plan.batch.copy(route, to, from, range.len());
+}
+
 #[inline]
 fn routes(item: &Item) -> impl Iterator<Item = Route> {
     let wanted = [(MapFlags::FROM, Route::DeviceToHost), (MapFlags::TO, Route::HostToDevice)];
@@ -30,7 +36,7 @@ fn routes(item: &Item) -> impl Iterator<Item = Route> {
 impl Table {
     /// Copies the part of a range that the entry holds. Attached pointers keep their value on each
     /// side, even for a moment: other threads may be reading them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn transfer(
         &self,
         entry: &Entry,
@@ -47,24 +53,33 @@ impl Table {
             bytes: end - next,
             name,
         });
-        let copy = |plan: &mut Plan, begin: usize, end: usize| {
-            let (to, from) = ends(entry, begin, route);
-            plan.batch.copy(route, to, from, end.saturating_sub(begin));
-        };
         if entry.has_attachments {
-            let mut after = next.saturating_sub(POINTER);
-            while let Some((pointer, value)) =
-                self.attachments.above(after).filter(|&(pointer, _)| pointer < end)
-            {
-                copy(plan, next, pointer);
-                // Without this gap, a device can send the whole range as one.
-                if route == Route::HostToDevice && next <= pointer && pointer + POINTER <= end {
-                    plan.batch.ops.push(Op::Write { to: entry.device(pointer), value });
-                }
-                (after, next) = (pointer, pointer + POINTER);
-            }
+            next = self.transfer_around_pointers(entry, next..end, route, plan);
         }
-        copy(plan, next, end);
+        copy(entry, next..end, route, plan);
+    }
+
+    /// Gives the address after the last pointer, up to which it has copied.
+    #[inline(never)]
+    fn transfer_around_pointers(
+        &self,
+        entry: &Entry,
+        range: Range<usize>,
+        route: Route,
+        plan: &mut Plan,
+    ) -> usize {
+        let Range { start: mut next, end } = range;
+        for (pointer, value) in
+            self.attachments.above(next.saturating_sub(POINTER)).take_while(|&(pointer, _)| pointer < end)
+        {
+            copy(entry, next..pointer, route, plan);
+            // Without this gap, a device can send the whole range as one.
+            if route == Route::HostToDevice && next <= pointer && pointer + POINTER <= end {
+                plan.batch.ops.push(Op::Write { to: entry.device(pointer), value });
+            }
+            next = pointer + POINTER;
+        }
+        next
     }
 
     /// Plans a `target update`. If the plan must then wait, it is to be made again afterwards.
@@ -78,7 +93,7 @@ impl Table {
     }
 
     /// Moves whatever parts of the item are present.
-    #[inline]
+    #[inline(always)]
     fn update(&mut self, item: &Item, rules: Rules, plan: &mut Plan) -> Result<()> {
         let (mut unseen, mut moved) = (item.range(), 0);
         while let Some((id, _)) = self.overlapping(unseen.clone()) {

@@ -1,0 +1,45 @@
+//! Private mappings on huge pages.
+
+pub const PAGE: usize = 4096;
+pub const HUGE_PAGE: usize = 2 << 20;
+
+/// Maps zeroed memory that starts on a huge page.
+pub fn map_huge(bytes: usize) -> Option<usize> {
+    let length = bytes.checked_next_multiple_of(PAGE)?;
+    let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping affects no existing memory, and the other ranges are parts of it.
+    unsafe {
+        let mapped = libc::mmap(std::ptr::null_mut(), length.checked_add(HUGE_PAGE)?, access, sharing, -1, 0);
+        let mapped = (mapped != libc::MAP_FAILED).then_some(mapped as usize)?;
+        let start = mapped.next_multiple_of(HUGE_PAGE);
+        unmap(mapped, start - mapped);
+        unmap(start + length, mapped + HUGE_PAGE - start);
+        libc::madvise(start as _, length, libc::MADV_HUGEPAGE);
+        Some(start)
+    }
+}
+
+/// Gives a mapping a greater length, at a new address, without copying it.
+///
+/// # Safety
+/// The start and the old length are those of one [`map_huge`], and nothing else uses the range.
+pub unsafe fn grow(start: usize, old_bytes: usize, new_bytes: usize) -> Option<usize> {
+    let moved = map_huge(new_bytes)?;
+    // SAFETY: the old pages take the place of the start of the new mapping.
+    unsafe {
+        if libc::mremap(start as _, old_bytes, new_bytes, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, moved)
+            == libc::MAP_FAILED
+        {
+            unmap(moved, new_bytes);
+            return None;
+        }
+    }
+    Some(moved)
+}
+
+/// # Safety
+/// Nothing uses the range any more.
+pub unsafe fn unmap(start: usize, bytes: usize) {
+    // SAFETY: passed on from the caller.
+    unsafe { libc::munmap(start as _, bytes) };
+}

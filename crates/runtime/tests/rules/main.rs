@@ -1,0 +1,5 @@
+//! The runtime on a device whose memory is elsewhere and whose work finishes late.
+
+mod distant;
+mod model;
+mod start;

@@ -1,0 +1,32 @@
+//! Installs the Debian packages that a task needs.
+
+use std::process::Command;
+
+use anyhow::Result;
+use outboard_testkit::succeed;
+
+use crate::run;
+
+/// clang 22 with LLVM's runtime, which programs link against and the benchmark is compared with.
+pub const CLANG: &[&str] =
+    &["clang-22", "clang-tools-22", "libomp-22-dev", "liboffload-22", "liboffload-22-dev"];
+pub const TESTS: &[&str] = &["clang-19", "clang-tools-19", "libomp5-19", "python3-pip"];
+
+pub fn install(packages: &[&str]) -> Result<()> {
+    let is_installed = |package: &&str| {
+        let status =
+            succeed(Command::new("dpkg-query").args(["--show", "--showformat=${db:Status-Status}", package]));
+        status.is_ok_and(|output| output.stdout == b"installed")
+    };
+    if packages.iter().all(is_installed) {
+        return Ok(());
+    }
+    let is_root = succeed(Command::new("id").arg("-u"))?.stdout == b"0\n";
+    let apt = || {
+        let mut command = Command::new(if is_root { "env" } else { "sudo" });
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet"]);
+        command
+    };
+    run(apt().arg("update"))?;
+    run(apt().args(["install", "--yes", "--no-install-recommends"]).args(packages))
+}
