@@ -7,7 +7,9 @@ use std::ffi::c_char;
 
 use outboard_libomp::Ident;
 use outboard_runtime::report::Origin;
-use outboard_runtime::{Construct, Environment, Error, Place, Region, Result, SourceText, Workspace};
+use outboard_runtime::{
+    Construct, Environment, Error, Fallback, Place, Region, Request, Result, SourceText, Workspace,
+};
 
 use crate::failure::fatal;
 use crate::maps::{Mapper, Maps};
@@ -18,6 +20,9 @@ const RAN_ON_DEVICE: i32 = 0;
 const RUN_ON_HOST: i32 = -1;
 const NO_TEAMS: i32 = -1;
 const NOWAIT: u64 = 0x1;
+const FALLBACK_SHIFT: u32 = 2;
+const COOPERATIVE: u64 = 0x10;
+const EXACT: u64 = 0x40;
 
 #[repr(C)]
 pub struct LaunchRecord {
@@ -86,9 +91,19 @@ pub unsafe extern "C" fn __tgt_target_kernel(
         let region = Region {
             token,
             environment: if record.version == 5 { Environment::Last } else { Environment::First },
-            teams: if teams == NO_TEAMS { [1; 3] } else { record.teams },
-            threads: record.threads,
-            trip_count: record.trip_count,
+            request: Request {
+                teams: if teams == NO_TEAMS { [1; 3] } else { record.teams },
+                threads: record.threads,
+                trip_count: record.trip_count,
+                is_exact: record.flags & EXACT != 0,
+            },
+            shared_bytes: record.shared_bytes,
+            fallback: match record.flags >> FALLBACK_SHIFT & 0b11 {
+                1 => Fallback::Null,
+                2 => Fallback::GlobalMemory,
+                _ => Fallback::Abort,
+            },
+            is_cooperative: record.flags & COOPERATIVE != 0,
             is_nowait: record.flags & NOWAIT != 0,
         };
         // SAFETY: passed on from the caller.

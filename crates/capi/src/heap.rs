@@ -75,8 +75,8 @@ unsafe fn free_large(address: usize, bytes: usize) {
 unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: passed on from the caller.
         if is_small(layout) {
+            // SAFETY: passed on from the caller.
             unsafe { System.alloc(layout) }
         } else {
             allocate_large(layout.size()).map_or(null_mut(), ptr::with_exposed_provenance_mut)

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use outboard_runtime::{Environment, Error, Item, MapFlags, Region};
+use outboard_runtime::{Environment, Error, Item, MapFlags, Region, Request};
 
 use crate::constructs::on_device;
 use crate::{array, host_module};
@@ -59,7 +59,7 @@ pub unsafe extern "C" fn llvmLaunchKernel(
     grid: Dim3,
     block: Dim3,
     parameters: &Parameters,
-    _shared_bytes: usize,
+    shared_bytes: usize,
     _stream: usize,
 ) -> u32 {
     // SAFETY: passed on from the caller.
@@ -80,16 +80,16 @@ pub unsafe extern "C" fn llvmLaunchKernel(
                 .clauses
                 .items
                 .extend(array(parameters.data, parameters.bytes).chunks(size_of::<u64>()).map(literal));
-            construct.launch(
-                &Region {
-                    token,
-                    environment: Environment::Absent,
-                    teams: grid.0,
-                    threads: block.0,
-                    ..Region::default()
+            let region = Region {
+                token,
+                environment: Environment::Absent {
+                    padding: parameters.bytes.wrapping_neg() % size_of::<u64>(),
                 },
-                workspace,
-            )
+                request: Request { teams: grid.0, threads: block.0, trip_count: 0, is_exact: true },
+                shared_bytes: shared_bytes.try_into().unwrap_or(u32::MAX),
+                ..Region::default()
+            };
+            construct.launch(&region, workspace)
         })
     };
     (!ran).into()

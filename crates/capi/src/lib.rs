@@ -24,9 +24,20 @@ use outboard_libomp::Libomp;
 use outboard_runtime::report::Origin;
 use outboard_runtime::{Error, Policy, Runtime, Settings, backends};
 
+static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+
+/// The dynamic loader runs this after the destructors of every module that depends on the library.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = {
+    extern "C" fn finish() {
+        RUNTIME.get().into_iter().for_each(Runtime::finish);
+    }
+    finish
+};
+
 #[inline]
 fn runtime() -> &'static Runtime {
-    static RUNTIME: OnceLock<Runtime> = OnceLock::new();
     RUNTIME.get_or_init(|| {
         let settings = Settings::from_environment();
         let backends = backends(&settings);

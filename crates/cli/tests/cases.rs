@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use libtest_mimic::{Arguments, Trial};
-use outboard_testkit::{Case, Compiler, Runner, workspace};
+use outboard_testkit::{Case, Compiler, Runner, cuda, workspace};
 
 /// More compilers to try, such as `23=/opt/llvm23/bin/clang --gcc-toolchain=/usr`, separated by `;`.
 const MORE_COMPILERS: &str = "TEST_CLANGS";
@@ -66,6 +66,21 @@ fn main() -> Result<std::process::ExitCode> {
                 let name = format!("clang{}::{folder}", program.version);
                 trials.push(trial(name, &case, &runner, move |case, folder| case.build(&program, folder)));
             }
+        }
+    }
+    let mut on_test_driver = Runner { seconds: 120, ..runner };
+    on_test_driver.environment.push(("LD_LIBRARY_PATH".into(), cuda::test_driver()?.into()));
+    on_test_driver.environment.push(("FAKE_CUDA_GPUS".into(), "2".into()));
+    on_test_driver.environment.push(("FAKE_CUDA_STRICT_CONTEXT".into(), "1".into()));
+    let compiler = Compiler::nvidia(cuda::Release::Cuda13, &[90])?;
+    for folder in ["runtime", "gpu", "test-driver"] {
+        let cases = Case::all_in(&workspace().join("tests/cases").join(folder))?;
+        for (seed, case) in cases.iter().filter(|case| case.suits(&compiler)).enumerate() {
+            let (compiler, mut runner) = (compiler.clone(), on_test_driver.clone());
+            runner.environment.push(("FAKE_CUDA_SEED".into(), seed.to_string().into()));
+            trials.push(trial(format!("cuda::{folder}"), case, &runner, move |case, folder| {
+                case.build(&compiler, folder)
+            }));
         }
     }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())

@@ -1,5 +1,7 @@
 //! The list of operations that one construct hands to a device.
 
+use std::ops::Range;
+
 use crate::{DeviceAddress, Kernel, Milestone, Shape};
 
 /// Which memories the two addresses of a copy belong to.
@@ -56,7 +58,14 @@ pub enum Arguments {
 pub struct Launch {
     pub kernel: Kernel,
     pub words: Vec<u64>,
+    /// How many bytes at the end of the words the kernel does not take.
+    pub padding: usize,
     pub arguments: Arguments,
+    /// The grid, on a GPU.
+    pub teams: [u32; 3],
+    pub threads: [u32; 3],
+    pub shared_bytes: u32,
+    pub is_cooperative: bool,
     /// Whether the program goes on meanwhile, as with `nowait`.
     pub is_deferred: bool,
     /// The number of iterations of the kernel's loop, or 0 if that is not known.
@@ -68,6 +77,8 @@ pub struct Launch {
 pub struct Batch {
     pub ops: Vec<Op>,
     pub shapes: Vec<Shape>,
+    /// Device memory with no contents yet. A copy may spill into it, to be merged with another.
+    pub unset: Vec<Range<DeviceAddress>>,
     pub launch: Launch,
 }
 
@@ -76,19 +87,12 @@ impl Batch {
     pub fn clear(&mut self) {
         self.ops.clear();
         self.shapes.clear();
+        self.unset.clear();
     }
 
     #[inline]
     pub fn copy(&mut self, route: Route, to: u64, from: u64, bytes: usize) {
-        // Neighbouring array elements and members become one copy.
-        if let Some(Op::Copy { route: last_route, to: last_to, from: last_from, bytes: last_bytes }) =
-            self.ops.last_mut()
-            && *last_route == route
-            && *last_to + *last_bytes as u64 == to
-            && *last_from + *last_bytes as u64 == from
-        {
-            *last_bytes += bytes;
-        } else if bytes > 0 {
+        if bytes > 0 {
             self.ops.push(Op::Copy { route, to, from, bytes });
         }
     }

@@ -12,9 +12,10 @@ pub(crate) type Header = FileHeader64<LE>;
 pub enum Target {
     /// A shared object for the machine that Outboard was built for.
     HostCpu,
-    /// A cubin; `sm` is 90 for sm_90.
+    /// A cubin; `sm` is 90 for sm_90, and `needs_cuda` the oldest major version of the driver that loads it.
     Nvidia {
         sm: u32,
+        needs_cuda: u32,
     },
     Amd {
         flags: u32,
@@ -55,7 +56,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::HostCpu => write!(f, "an image for x86-64 CPUs"),
-            Self::Nvidia { sm } => write!(f, "an image for NVIDIA sm_{sm} GPUs"),
+            Self::Nvidia { sm, .. } => write!(f, "an image for NVIDIA sm_{sm} GPUs"),
             Self::Amd { flags } => write!(f, "an image for AMD GPUs (ELF flags {flags:#x})"),
             Self::OtherElf { machine } => match *machine {
                 elf::EM_AARCH64 => write!(f, "an image for AArch64 CPUs"),
@@ -95,9 +96,12 @@ fn elf_target(image: &[u8]) -> Result<Target, Box<dyn std::error::Error>> {
     Ok(match machine {
         elf::EM_X86_64 if header.e_type(LE) == elf::ET_DYN => Target::HostCpu,
         elf::EM_X86_64 => return Err("it is not a linked shared object".into()),
-        // CUDA 13 moved the processor number up a byte.
-        EM_CUDA if header.e_ident.abi_version >= 8 => Target::Nvidia { sm: flags >> 8 & 0xff },
-        EM_CUDA => Target::Nvidia { sm: flags & 0xff },
+        // CUDA 13 moved the processor number up a byte, as 12.8 had for sm_100 and later.
+        EM_CUDA if header.e_ident.abi_version >= 8 => Target::Nvidia {
+            sm: flags >> 8 & 0xff,
+            needs_cuda: if flags >> 8 & 0xff < 100 { 13 } else { 12 },
+        },
+        EM_CUDA => Target::Nvidia { sm: flags & 0xff, needs_cuda: 12 },
         elf::EM_AMDGPU => Target::Amd { flags },
         _ => Target::OtherElf { machine },
     })
@@ -138,8 +142,8 @@ mod tests {
     #[test]
     fn reads_the_processor_from_the_header() {
         assert_eq!(Target::of(&header(62, 0, 0)), Target::HostCpu);
-        assert_eq!(Target::of(&header(190, 7, 0x5A_055A)), Target::Nvidia { sm: 90 });
-        assert_eq!(Target::of(&header(190, 8, 0x600_5A04)), Target::Nvidia { sm: 90 });
+        assert_eq!(Target::of(&header(190, 7, 0x5A_055A)), Target::Nvidia { sm: 90, needs_cuda: 12 });
+        assert_eq!(Target::of(&header(190, 8, 0x600_5A04)), Target::Nvidia { sm: 90, needs_cuda: 13 });
         assert_eq!(Target::of(&header(224, 4, 0x53F)), Target::Amd { flags: 0x53F });
         assert_eq!(Target::of(&header(183, 0, 0)).to_string(), "an image for AArch64 CPUs");
         assert_eq!(Target::of(b"BC\xc0\xde...."), Target::Bitcode);

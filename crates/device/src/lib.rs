@@ -8,9 +8,11 @@
 
 mod batch;
 pub mod cpu;
+pub mod cuda;
 pub mod image;
 mod milestone;
 mod shape;
+mod staging;
 
 use std::ffi::CStr;
 
@@ -55,6 +57,19 @@ pub struct DeviceInfo {
     pub reaches_host_memory: bool,
     /// Devices with the same nonzero value can copy directly between their memories.
     pub fabric: u32,
+    pub gpu: Option<GpuInfo>,
+}
+
+/// What the runtime needs to lay out a launch on a grid of teams.
+#[derive(Clone, Copy, Debug)]
+pub struct GpuInfo {
+    pub warp: u32,
+    pub team_limit: u32,
+    pub default_teams: u32,
+    pub default_threads: u32,
+    pub resident_warps: u32,
+    /// The rate of the clock that kernels read.
+    pub clock_hertz: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +98,27 @@ pub struct Module(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Kernel(pub u64);
 
+#[derive(Clone, Copy, Debug)]
+pub struct KernelInfo {
+    pub handle: Kernel,
+    /// The most threads and the most dynamic shared memory that one of its teams can have.
+    pub thread_limit: u32,
+    pub shared_limit: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Variable {
+    pub address: DeviceAddress,
+    /// 0 if the device does not know.
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Phase {
+    Constructors,
+    Destructors,
+}
+
 /// Submitted work that is still under way.
 #[derive(Debug, PartialEq, Eq)]
 #[must_use]
@@ -98,16 +134,25 @@ pub trait Device: Send + Sync {
     /// dynamic loader runs; the image's constructors must still run only once.
     fn load(&self, image: Load) -> Result<Module>;
 
+    /// Runs a module's constructors or destructors, unless loading, unloading and exit do that.
+    fn run_phase(&self, _module: Module, _phase: Phase) -> Result<()> {
+        Ok(())
+    }
+
     /// Undoes one `load`.
     ///
     /// # Safety
     /// No work that uses the module is under way, and the caller does not use it again.
     unsafe fn unload(&self, module: Module);
 
-    /// The address of a module's variable.
-    fn variable(&self, module: Module, name: &CStr) -> Option<DeviceAddress>;
+    fn variable(&self, module: Module, name: &CStr) -> Result<Option<Variable>>;
 
-    fn kernel(&self, module: Module, name: &CStr) -> Option<Kernel>;
+    fn kernel(&self, module: Module, name: &CStr) -> Result<Option<KernelInfo>>;
+
+    /// How many teams of a kernel can be running at once.
+    fn resident_teams(&self, _kernel: Kernel, _threads: u32, _shared_bytes: u32) -> Result<u32> {
+        Ok(1)
+    }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<DeviceAddress>;
 
@@ -121,6 +166,9 @@ pub trait Device: Send + Sync {
     /// As for `free`.
     unsafe fn discard(&self, _kind: MemoryKind, _address: DeviceAddress, _bytes: usize) {}
 
+    /// Gives up the queues and buffers that the device keeps for later batches.
+    fn trim(&self) {}
+
     /// Keeps host memory resident for faster copies, or with `bytes` of `None` stops doing so.
     fn pin(&self, address: usize, bytes: Option<usize>) -> Result<()>;
 
@@ -132,6 +180,15 @@ pub trait Device: Send + Sync {
 
     /// Returns when the ticket's batch is complete.
     fn wait(&self, ticket: Ticket) -> Result<()>;
+
+    /// Carries out a batch to its end.
+    ///
+    /// # Safety
+    /// Every range in the batch is valid.
+    unsafe fn run(&self, batch: &Batch) -> Result<()> {
+        // SAFETY: passed on from the caller; the work is complete before this returns.
+        unsafe { self.submit(batch) }?.map_or(Ok(()), |ticket| self.wait(ticket))
+    }
 }
 
 /// A device that a back end found but could not start.

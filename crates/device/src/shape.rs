@@ -106,6 +106,34 @@ impl Shape {
         walk(&self.dimensions[inner.min(self.dimensions.len())..], 0, 0, &mut visit);
     }
 
+    /// Calls `visit` with the two offsets and the shape of each piece, none of more than `limit` bytes.
+    pub fn try_for_each_piece<E>(
+        &self,
+        limit: usize,
+        visit: &mut dyn FnMut(usize, usize, &Self) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if self.bytes() <= limit {
+            return visit(0, 0, self);
+        }
+        let mut inner = self.clone();
+        let outer = inner.dimensions.pop().unwrap_or_else(|| Dimension {
+            count: std::mem::replace(&mut inner.run, 1),
+            to_stride: 1,
+            from_stride: 1,
+        });
+        let step = (limit / inner.bytes()).max(1);
+        (0..outer.count).step_by(step).try_for_each(|first| {
+            let dimensions = inner
+                .dimensions
+                .iter()
+                .copied()
+                .chain([Dimension { count: step.min(outer.count - first), ..outer }]);
+            let piece = Self::new(inner.run, dimensions).expect("smaller than the whole");
+            let (to, from) = (first * outer.to_stride, first * outer.from_stride);
+            piece.try_for_each_piece(limit, &mut |a, b, piece| visit(to + a, from + b, piece))
+        })
+    }
+
     /// Performs the copy between two places that the host can reach.
     ///
     /// # Safety
@@ -113,8 +141,7 @@ impl Shape {
     pub unsafe fn copy_on_host(&self, to: *mut u8, from: *const u8) {
         /// `RUN` is the run's length, or 0 for any: a constant turns the call into a load and a store.
         unsafe fn rows<const RUN: usize>(shape: &Shape, to: *mut u8, from: *const u8) {
-            let single = Dimension { count: 1, to_stride: 0, from_stride: 0 };
-            let Dimension { count, to_stride, from_stride } = *shape.dimensions.first().unwrap_or(&single);
+            let Dimension { count, to_stride, from_stride } = shape.dimensions[0];
             let run = shape.run;
             shape.for_each(1, move |to_offset, from_offset| {
                 let (mut to, mut from) = (to.wrapping_add(to_offset), from.wrapping_add(from_offset));
@@ -124,6 +151,10 @@ impl Shape {
                     (to, from) = (to.wrapping_add(to_stride), from.wrapping_add(from_stride));
                 }
             });
+        }
+        if self.dimensions.is_empty() {
+            // SAFETY: passed on from the caller.
+            return unsafe { crate::cpu::bulk::copy(to, from, self.run) };
         }
         let copy = match self.run {
             1 => rows::<1>,
@@ -154,6 +185,7 @@ mod tests {
         #[test]
         fn copies_the_bytes_that_nested_loops_would(
             element in 1usize..18,
+            limit in 1usize..200,
             levels in prop::collection::vec((0usize..4, 0usize..2, 0usize..2), 0..4),
         ) {
             let (mut to_stride, mut from_stride) = (element, element);
@@ -178,7 +210,11 @@ mod tests {
             // SAFETY: each vector has its side's extent.
             unsafe {
                 shape.copy_on_host(direct.as_mut_ptr(), source.as_ptr());
-                gather.copy_on_host(buffer.as_mut_ptr(), source.as_ptr());
+                gather.try_for_each_piece(limit, &mut |to, from, piece| {
+                    prop_assert!(piece.bytes() <= limit);
+                    piece.copy_on_host(buffer.as_mut_ptr().add(to), source.as_ptr().add(from));
+                    Ok(())
+                })?;
                 scatter.copy_on_host(staged.as_mut_ptr(), buffer.as_ptr());
             }
             prop_assert_eq!(shape.bytes(), pairs.len());

@@ -23,7 +23,7 @@ fn offloading(program: &Path) -> Command {
 }
 
 fn check_kernels(level: &str) {
-    let program = build("kernels.c", Release::Cuda13, &[90], level);
+    let program = build("../../../../tests/cases/gpu/kernels_of_every_mode.c", Release::Cuda13, &[90], level);
     for seed in ["1", "2", "3"] {
         let (stdout, stderr) = succeed(offloading(&program).env("FAKE_CUDA_SEED", seed));
         assert_eq!((&*stdout, &*stderr), ("device 0  2.50 10000000000%\n", ""));

@@ -152,6 +152,7 @@ impl Context {
 
     /// Gives the device back all memory that nothing uses.
     pub(crate) fn trim(&self) {
+        self.device.trim();
         self.memory().reclaim(false);
         for kind in MEMORY_KINDS {
             let mut memory = self.memory();

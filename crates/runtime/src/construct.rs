@@ -3,6 +3,7 @@
 use outboard_device::{DeviceAddress, MemoryKind, Op};
 
 use crate::context::{Context, Memory};
+use crate::early::Early;
 use crate::error::Result;
 use crate::info::Kind;
 use crate::item::{Clauses, MapFlags};
@@ -57,11 +58,12 @@ impl<'a> Construct<'a> {
     /// `target exit data`, or the end of `target data`.
     #[inline]
     pub fn exit_data(self, workspace: &mut Workspace) -> Result<()> {
-        let Workspace { clauses, plan, .. } = workspace;
+        let Workspace { clauses, plan, early, .. } = workspace;
+        early.forget();
         self.begin_info(Kind::Exit, clauses, plan);
         let memory = self.context.memory();
         memory.table.find_for_exit(&clauses.items, self.runtime.rules(), plan)?;
-        self.exit(memory, clauses, plan)?;
+        self.exit(memory, clauses, plan, early)?;
         self.end_info(plan);
         Ok(())
     }
@@ -113,6 +115,7 @@ impl<'a> Construct<'a> {
         mut memory: Guard<'a, Memory>,
         clauses: &Clauses,
         plan: &mut Plan,
+        early: &mut Early,
     ) -> Result<()> {
         memory.table.release(&clauses.items, plan);
         let mut memory = self.wait(memory, plan);
@@ -120,6 +123,8 @@ impl<'a> Construct<'a> {
         let promise = plan.take_promise();
         if !plan.batch.ops.is_empty() {
             drop(memory);
+            // SAFETY: `new` was promised the host ranges.
+            unsafe { early.serve(&mut plan.batch) };
             self.run(plan)?;
             memory = self.context.memory();
         }

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 
 use foldhash::HashMap;
-use outboard_device::{Batch, Device, DeviceAddress, DeviceInfo, MemoryKind};
+use outboard_device::{Batch, Device, DeviceAddress, DeviceInfo, GpuInfo, MemoryKind};
 
 use crate::allocation::Allocation;
 use crate::error::Result;
@@ -39,6 +39,7 @@ impl Memory {
 pub struct Context {
     number: usize,
     pub(crate) device: Box<dyn Device>,
+    pub(crate) gpu: Option<GpuInfo>,
     /// The registry's epoch for which all images are loaded.
     pub(crate) loaded_epoch: AtomicU64,
     /// Moves when kernels that threads remember may be gone.
@@ -59,6 +60,7 @@ impl Context {
         let pools = MEMORY_KINDS.map(|_| Pool::new(limits));
         Self {
             number,
+            gpu: device.info().gpu,
             device,
             loaded_epoch: AtomicU64::new(0),
             unloads: AtomicU64::new(0),
@@ -91,12 +93,8 @@ impl Context {
         if batch.ops.is_empty() {
             return Ok(());
         }
-        // SAFETY: passed on from the caller; the work is complete before this returns.
-        let outcome = match unsafe { self.device.submit(batch) } {
-            Ok(None) => Ok(()),
-            Ok(Some(ticket)) => self.device.wait(ticket),
-            Err(error) => Err(error),
-        };
+        // SAFETY: passed on from the caller.
+        let outcome = unsafe { self.device.run(batch) };
         batch.clear();
         Ok(outcome?)
     }

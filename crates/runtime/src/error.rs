@@ -68,6 +68,11 @@ pub enum Error {
          Put the same 'requires' directive in every file that offloads."
     )]
     RequiresDiffer { clause: String, files: String },
+    #[error(
+        "kernel {kernel} failed: {cause}\n\
+         If it touched a bad address, check that every pointer it follows is mapped, and far enough."
+    )]
+    KernelFailed { kernel: String, cause: DeviceError },
     #[error("{0}")]
     Misuse(String),
     #[error("{0}")]
@@ -75,6 +80,13 @@ pub enum Error {
 }
 
 impl Error {
+    /// Blames a device's error on the kernel that it was running.
+    #[cold]
+    pub(crate) fn in_kernel(self: Box<Self>, name: &std::ffi::CStr) -> Box<Self> {
+        let Self::Device(cause) = *self else { return self };
+        Box::new(Self::KernelFailed { kernel: name.to_string_lossy().into_owned(), cause })
+    }
+
     pub fn misuse(cause: impl Into<String>) -> Box<Self> {
         Box::new(Self::Misuse(cause.into()))
     }

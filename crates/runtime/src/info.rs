@@ -8,6 +8,7 @@ use outboard_device::Route;
 use crate::construct::Construct;
 use crate::context::Context;
 use crate::event::{Event, Mapping};
+use crate::geometry::Mode;
 use crate::item::{Clauses, Item, MapFlags};
 use crate::launch::Region;
 use crate::mapping::Plan;
@@ -229,12 +230,25 @@ impl Construct<'_> {
     #[cold]
     fn print_launch(self, region: &Region, kernel: &LoadedKernel, plan: &mut Plan) {
         self.print_events(plan);
-        let [teams, threads] =
-            [region.teams, region.threads].map(|sizes| sizes.map(|size| size.max(1).to_string()).join(","));
+        let (launch, request) = (&plan.batch.launch, &region.request);
+        let (sizes, mode) = match (self.context.gpu, kernel.environment.mode) {
+            (None, _) => ([request.teams, request.threads], "Generic"),
+            (_, mode) => (
+                [launch.teams, launch.threads],
+                match mode {
+                    Mode::Bare => "BARE",
+                    Mode::Generic => "Generic",
+                    Mode::Spmd => "SPMD",
+                    Mode::GenericSpmd => "Generic-SPMD",
+                    Mode::SpmdWithoutLoop => "SPMD-No-Loop",
+                },
+            ),
+        };
+        let [teams, threads] = sizes.map(|sizes| sizes.map(|size| size.max(1).to_string()).join(","));
+        let (device, name) = (self.context.number(), kernel.name.to_string_lossy());
         report::print(&format!(
-            "\"PluginInterface\" device {} info: Launching kernel {} with [{teams}] blocks and [{threads}] threads in Generic mode\n",
-            self.context.number(),
-            kernel.name.to_string_lossy()
+            "\"PluginInterface\" device {device} info: Launching kernel {name} with [{teams}] blocks and [{threads}] \
+             threads in {mode} mode\n"
         ));
     }
 

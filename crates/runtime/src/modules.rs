@@ -1,17 +1,18 @@
 //! Loads each library's image on a device, and ties its variables and functions to the host's.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use outboard_device::image::Target;
 use outboard_device::{
-    Batch, DeviceAddress, ENVIRONMENT_SYMBOL, Kernel, Load, MemoryKind, Module, Op, Route,
+    Batch, DeviceAddress, ENVIRONMENT_SYMBOL, KernelInfo, Load, MemoryKind, Module, Phase, Route,
 };
 
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::geometry::KernelEnvironment;
 use crate::library::{Entry, EntryKind, Library};
 use crate::mapping::Lifetime;
 use crate::report;
@@ -21,7 +22,8 @@ const WORD: usize = size_of::<u64>();
 
 /// A kernel that is ready to launch.
 pub(crate) struct LoadedKernel {
-    pub handle: Kernel,
+    pub info: KernelInfo,
+    pub environment: KernelEnvironment,
     pub name: Arc<CStr>,
 }
 
@@ -70,15 +72,19 @@ impl Runtime {
         let Some(bytes) = library.while_open(|images| images[image].to_vec()) else { return Ok(()) };
         let device = &context.device;
         let module = device.load(Load { key: library.key, bytes, device_number: context.number() as i32 })?;
+        let address =
+            |name: &CStr| device.variable(module, name).map(|found| found.map(|variable| variable.address));
         let named = library.entries.iter().filter(|entry| !matches!(entry.kind, EntryKind::Requires(_)));
-        let variables: Vec<_> = named.map(|entry| (entry, device.variable(module, &entry.name))).collect();
-        let environment = device.variable(module, ENVIRONMENT_SYMBOL);
+        let variables: Vec<_> =
+            named.map(|entry| Ok((entry, address(&entry.name)?))).collect::<Result<_>>()?;
+        let environment = address(ENVIRONMENT_SYMBOL)?;
 
         let mut modules = context.modules.lock().unwrap();
         let install = |_: &[&[u8]]| self.install(context, library, &variables, environment);
         match (!modules.0.contains_key(&library.key)).then(|| library.while_open(install)).flatten() {
             Some(indirect_table) => {
                 let loaded = Loaded { module, indirect_table: indirect_table?, kernels: HashMap::default() };
+                device.run_phase(module, Phase::Constructors)?;
                 modules.0.insert(library.key, loaded);
             }
             // Another thread was quicker to load the library, or to close it.
@@ -149,13 +155,18 @@ impl Runtime {
         let bytes = size_of_val(&*indirect);
         let table = (bytes > 0).then(|| self.allocate(context, MemoryKind::Device, bytes)).transpose()?;
         batch.copy(Route::HostToDevice, table.unwrap_or(0), indirect.as_ptr() as u64, bytes);
-        let device_count = self.device_count.load(Ordering::Relaxed) as u64;
-        let record =
-            [device_count << 32, context.number() as u64, 0, table.unwrap_or(0), indirect.len() as u64, 0];
-        batch.ops.extend(
-            (0..).zip(record).map(|(word, value)| Op::Write { to: environment + word * WORD as u64, value }),
-        );
-        // SAFETY: `indirect` is alive, and the rest is the image's variable and the new table.
+        let (debug_bits, shared_bytes) =
+            (u64::from(self.settings.device_debug_bits), u64::from(self.settings.shared_bytes));
+        let record = [
+            (self.device_count.load(Ordering::Relaxed) as u64) << 32 | debug_bits,
+            shared_bytes << 32 | context.number() as u64,
+            context.gpu.map_or(0, |gpu| gpu.clock_hertz),
+            table.unwrap_or(0),
+            indirect.len() as u64,
+            context.gpu.map_or(0, |gpu| gpu.resident_warps.into()),
+        ];
+        batch.copy(Route::HostToDevice, environment, record.as_ptr() as u64, size_of_val(&record));
+        // SAFETY: `indirect` and `record` are alive, and the rest is the image's variable and the new table.
         unsafe { context.run(&mut batch)? };
         Ok(table)
     }
@@ -182,11 +193,15 @@ impl Runtime {
             }
             let module = loaded.module;
             drop(modules);
-            let Some(handle) = context.device.kernel(module, name) else {
+            let Some(info) = context.device.kernel(module, name)? else {
                 failure = Error::MissingKernel { library: path, kernel: name.to_string_lossy().into_owned() };
                 continue;
             };
-            let kernel = Arc::new(LoadedKernel { handle, name: Arc::clone(name) });
+            let kernel = Arc::new(LoadedKernel {
+                info,
+                environment: context.kernel_environment(module, name)?,
+                name: Arc::clone(name),
+            });
             if let Some(loaded) = context.modules.lock().unwrap().0.get_mut(&library.key) {
                 loaded.kernels.insert(token, Arc::clone(&kernel));
             }
@@ -197,6 +212,40 @@ impl Runtime {
 }
 
 impl Context {
+    /// Reads what the compiler says of a GPU kernel. One of which it says nothing is bare.
+    fn kernel_environment(&self, module: Module, kernel: &CStr) -> Result<KernelEnvironment> {
+        let name =
+            CString::new([kernel.to_bytes(), b"_kernel_environment"].concat()).expect("made of C strings");
+        let Some(variable) = self.gpu.map(|_| self.device.variable(module, &name)).transpose()?.flatten()
+        else {
+            return Ok(KernelEnvironment::default());
+        };
+        let (mut record, mut batch) = (vec![0; variable.bytes], Batch::default());
+        batch.copy(Route::DeviceToHost, record.as_mut_ptr() as u64, variable.address, record.len());
+        // SAFETY: both sides have the variable's size.
+        unsafe { self.run(&mut batch)? };
+        let unknown = || {
+            Error::misuse(format!(
+                "{name:?} has a layout that is not known\nBuild the program with clang 19 to 23."
+            ))
+        };
+        KernelEnvironment::parse(&record).ok_or_else(unknown)
+    }
+
+    /// Runs the destructors of the images that are still loaded at exit, last first. A kernel that is
+    /// still running keeps its data as it is.
+    pub(crate) fn finish(&self) -> Result<()> {
+        let Ok(modules) = self.modules.try_lock() else { return Ok(()) };
+        let mut loaded: Vec<_> = modules.0.iter().map(|(&key, loaded)| (key, loaded.module)).collect();
+        loaded.sort_unstable_by_key(|&(key, _)| std::cmp::Reverse(key));
+        if self.memory().table.is_kernel_running() {
+            return Ok(());
+        }
+        Ok(loaded
+            .into_iter()
+            .try_for_each(|(_, module)| self.device.run_phase(module, Phase::Destructors))?)
+    }
+
     /// Takes a library's image off this device, with every mapping of the library's memory.
     pub(crate) fn unload(&self, library: &Library) -> Result<()> {
         let mut modules = self.modules.lock().unwrap();
@@ -213,6 +262,7 @@ impl Context {
         self.unlock(memory, MemoryKind::Device);
         drop(modules);
         if let Some(Loaded { module, indirect_table, .. }) = loaded {
+            self.device.run_phase(module, Phase::Destructors)?;
             // SAFETY: the library is being closed, or the device paused, so none of its kernels runs.
             unsafe { self.device.unload(module) };
             indirect_table.map(|table| self.free(table));

@@ -1,8 +1,9 @@
-//! Storage that lasts for one launch: `firstprivate` copies that do not fit in a word.
+//! Storage that lasts for one launch: `firstprivate` copies that do not fit in a word, and the
+//! launch environment.
 
 use std::sync::atomic::Ordering;
 
-use outboard_device::{Batch, DeviceAddress, MemoryKind, Op, Route};
+use outboard_device::{ALLOCATION_ALIGNMENT, Batch, DeviceAddress, MemoryKind, Op, Route};
 
 use crate::construct::Construct;
 use crate::context::Context;
@@ -30,11 +31,20 @@ fn original(item: &Item) -> usize {
 }
 
 impl Scratch {
+    /// Makes room for the private items, and for `more` bytes after them.
     #[inline]
-    pub fn reserve(&mut self, construct: Construct, items: &[Item]) -> Result<Privates> {
+    pub fn reserve(
+        &mut self,
+        construct: Construct,
+        items: &[Item],
+        more: usize,
+        batch: &mut Batch,
+    ) -> Result<Privates> {
         let privates = || items.iter().filter(|item| item.has(MapFlags::PRIVATE));
         let room = |item: &Item| item.size.saturating_add(alignment(original(item), item.size));
-        let bytes = privates().fold(0, |bytes: usize, item| bytes.saturating_add(room(item)));
+        let bytes = privates().fold(more.saturating_add(ALLOCATION_ALIGNMENT), |bytes: usize, item| {
+            bytes.saturating_add(room(item))
+        });
         let resets = construct.context.resets.load(Ordering::Relaxed);
         if resets != self.resets {
             *self = Self { resets, ..Self::default() };
@@ -52,6 +62,7 @@ impl Scratch {
             })?;
             self.bytes = bytes;
         }
+        batch.unset.push(self.address..self.address + self.bytes as u64);
         Ok(Privates { next: self.address, shift: 0 })
     }
 
@@ -78,6 +89,11 @@ pub(crate) struct Privates {
 }
 
 impl Privates {
+    /// The start of the room after the items.
+    pub fn rest(&self) -> DeviceAddress {
+        self.next.next_multiple_of(ALLOCATION_ALIGNMENT as u64)
+    }
+
     /// Adds what gives the item its first value to the batch, and gives the kernel's argument for it.
     #[inline]
     pub fn initialize(

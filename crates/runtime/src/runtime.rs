@@ -10,6 +10,7 @@ use crate::devices::{Discovery, MAX_DEVICES};
 use crate::error::{Error, Result};
 use crate::library::{Library, Requires};
 use crate::mapping::Rules;
+use crate::report::{self, Origin};
 use crate::settings::Settings;
 
 /// `OMP_TARGET_OFFLOAD`.
@@ -112,6 +113,15 @@ impl Runtime {
         self.registry.lock().unwrap().libraries.retain(|other| other.key != library.key);
         library.close();
         self.started().try_for_each(|context| context.unload(&library))
+    }
+
+    /// Runs what is left of the devices' destructors, when the program's own have run.
+    pub fn finish(&self) {
+        for context in self.started() {
+            if let Err(error) = context.finish() {
+                report::error(Origin::Routine("at exit"), Some(context), &error);
+            }
+        }
     }
 
     /// The version of clang that built the module which holds this address, if its images tell.

@@ -3,6 +3,9 @@
 use std::ffi::OsString;
 
 use outboard_device::cpu;
+use outboard_device::cuda::CudaBackend;
+
+use crate::geometry::Tuning;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -13,6 +16,11 @@ pub struct Settings {
     pub largest_pooled_block: usize,
     pub info: u32,
     pub always_attach: bool,
+    pub cuda: CudaBackend,
+    pub(crate) tuning: Tuning,
+    /// Dynamic shared memory for each team of a launch that asks for none.
+    pub shared_bytes: u32,
+    pub device_debug_bits: u32,
 }
 
 impl Default for Settings {
@@ -24,6 +32,10 @@ impl Default for Settings {
             largest_pooled_block: usize::MAX,
             info: 0,
             always_attach: false,
+            cuda: CudaBackend::default(),
+            tuning: Tuning::default(),
+            shared_bytes: 0,
+            device_debug_bits: 0,
         }
     }
 }
@@ -35,7 +47,7 @@ const VARIABLES: &[(&str, Apply)] = &[
         number(text, 0, cpu::MAX_DEVICES as i64).map(|count| settings.cpu_devices = count as usize)
     }),
     ("OUTBOARD_CPU_THREAD_LIMIT", |settings, text| {
-        number(text, 1, i32::MAX.into()).map(|limit| settings.cpu_thread_limit = Some(limit as u32))
+        positive(text).map(|limit| settings.cpu_thread_limit = Some(limit))
     }),
     ("OUTBOARD_POOL_LIMIT", |settings, text| size(text).map(|bytes| settings.pool_limit = Some(bytes))),
     ("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD", |settings, text| {
@@ -47,7 +59,33 @@ const VARIABLES: &[(&str, Apply)] = &[
     ("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS", |settings, text| {
         switch(text).map(|on| settings.always_attach = on)
     }),
+    ("LIBOMPTARGET_STACK_SIZE", |settings, text| {
+        size(text).map(|bytes| settings.cuda.stack_bytes = Some(bytes))
+    }),
+    ("LIBOMPTARGET_HEAP_SIZE", |settings, text| {
+        size(text).map(|bytes| settings.cuda.heap_bytes = Some(bytes))
+    }),
+    ("LIBOMPTARGET_SHARED_MEMORY_SIZE", |settings, text| {
+        size(text).map(|bytes| settings.shared_bytes = bytes.try_into().unwrap_or(u32::MAX))
+    }),
+    ("LIBOMPTARGET_DEVICE_RTL_DEBUG", |settings, text| {
+        number(text, -1, u32::MAX.into()).map(|bits| settings.device_debug_bits = bits as u32)
+    }),
+    ("LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT", |settings, text| {
+        positive(text).map(|threads| settings.tuning.fewest_threads = threads)
+    }),
+    ("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT", |settings, text| {
+        switch(text).map(|on| settings.tuning.reuses_teams = on)
+    }),
+    ("OMP_NUM_TEAMS", |settings, text| positive(text).map(|teams| settings.tuning.team_limit = teams)),
+    ("OMP_TEAMS_THREAD_LIMIT", |settings, text| {
+        positive(text).map(|threads| settings.tuning.thread_limit = threads)
+    }),
 ];
+
+fn positive(text: &str) -> Result<u32, String> {
+    number(text, 1, i32::MAX.into()).map(|value| value as u32)
+}
 
 fn number(text: &str, least: i64, most: i64) -> Result<i64, String> {
     let parsed =

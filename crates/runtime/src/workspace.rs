@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashMap;
 
 use crate::context::Context;
+use crate::early::Early;
 use crate::error::Result;
 use crate::item::Clauses;
 use crate::mapping::{Loans, Plan};
@@ -22,6 +23,7 @@ pub struct Workspace {
     pub clauses: Clauses,
     pub(crate) plan: Plan,
     pub(crate) views: Views,
+    pub(crate) early: Early,
 }
 
 /// Indexed by device number.

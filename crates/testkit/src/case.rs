@@ -81,7 +81,14 @@ impl Case {
 
     fn compile(&self, compiler: &Compiler, folder: &Path, output: &[&str]) -> Result<()> {
         let mut command = compiler.command(&self.source);
-        command.args(["-O1", "-g", "-fopenmp-version=52"]).args(self.words("FLAGS")).arg("-lm").args(output);
+        command
+            .args(["-w", "-O1", "-g", "-fopenmp-version=52"])
+            .args(self.words("FLAGS"))
+            .arg("-lm")
+            .args(output);
+        if compiler.is_for_gpu {
+            command.args(self.words("GPU FLAGS"));
+        }
         succeed(command.current_dir(folder)).map(drop)
     }
 

@@ -15,6 +15,7 @@ pub struct Compiler {
     /// The C compiler's command.
     pub program: String,
     pub flags: Vec<String>,
+    pub is_for_gpu: bool,
 }
 
 impl Compiler {
@@ -42,12 +43,17 @@ impl Compiler {
 
     pub fn cpu(version: u32, program: &str, mut flags: Vec<String>) -> Self {
         flags.extend(["-fopenmp".into(), CPU.into()]);
-        Self { version, program: program.into(), flags }
+        Self { version, program: program.into(), flags, is_for_gpu: false }
     }
 
     /// Debian's clang 19 with LLVM 19's device library, for GPUs such as sm_90.
     pub fn nvidia(release: Release, sms: &[u32]) -> Result<Self> {
-        Ok(Self { version: 19, program: "clang-19".into(), flags: Toolkit::provision(release)?.flags(sms) })
+        Ok(Self {
+            version: 19,
+            program: "clang-19".into(),
+            flags: Toolkit::provision(release)?.flags(sms),
+            is_for_gpu: true,
+        })
     }
 
     /// The caller adds the optimisation level, the libraries and the output.

@@ -1,5 +1,6 @@
 // Many deferred kernels of every kind are in flight together, while more are being created. Each
 // adds 1 to its own row.
+// GPU FLAGS: -DROUNDS=3
 #include <assert.h>
 #include <omp.h>
 

@@ -1,5 +1,6 @@
 // Kernels add to a counter while another thread maps and unmaps it. Whoever holds the last count
 // copies it back, so no addition is lost.
+// GPU FLAGS: -DROUNDS=2000
 #include <assert.h>
 #include <omp.h>
 

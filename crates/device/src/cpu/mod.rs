@@ -15,8 +15,8 @@ use std::ffi::CStr;
 
 use crate::image::Target;
 use crate::{
-    Backend, Batch, Device, DeviceAddress, DeviceError, DeviceInfo, Kernel, Load, MemoryKind, Module, Op,
-    Result, Route, Ticket, Unavailable,
+    Backend, Batch, Device, DeviceAddress, DeviceError, DeviceInfo, Kernel, KernelInfo, Load, MemoryKind,
+    Module, Op, Result, Route, Ticket, Unavailable, Variable,
 };
 
 /// The most CPU devices in one process.
@@ -55,6 +55,7 @@ impl Backend for CpuBackend {
             shared_bytes_per_team: 0,
             reaches_host_memory: true,
             fabric: 1,
+            gpu: None,
         };
         guest::set_thread_limit(info.thread_limit);
         let device = |index| CpuDevice {
@@ -88,12 +89,17 @@ impl Device for CpuDevice {
         self.loader.unload(module);
     }
 
-    fn variable(&self, module: Module, name: &CStr) -> Option<DeviceAddress> {
-        self.loader.symbol(module, name)
+    fn variable(&self, module: Module, name: &CStr) -> Result<Option<Variable>> {
+        Ok(self.loader.symbol(module, name).map(|address| Variable { address, bytes: 0 }))
     }
 
-    fn kernel(&self, module: Module, name: &CStr) -> Option<Kernel> {
-        self.loader.symbol(module, name).map(Kernel)
+    fn kernel(&self, module: Module, name: &CStr) -> Result<Option<KernelInfo>> {
+        let thread_limit = self.info.thread_limit;
+        Ok(self.loader.symbol(module, name).map(|entry| KernelInfo {
+            handle: Kernel(entry),
+            thread_limit,
+            shared_limit: 0,
+        }))
     }
 
     fn allocate(&self, _: MemoryKind, bytes: usize) -> Result<DeviceAddress> {

@@ -48,7 +48,7 @@ impl Table {
     /// Finds or makes the entry of every item, and raises the counts.
     pub fn claim(&mut self, items: &[Item], rules: Rules, plan: &mut Plan) -> Result<()> {
         self.next_step();
-        plan.serials = (self.serial, self.serial);
+        (plan.claimed_in, plan.serials) = (self.step, (self.serial, self.serial));
         plan.found.clear();
         plan.born.clear();
         plan.placed = 0;

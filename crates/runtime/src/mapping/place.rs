@@ -3,12 +3,15 @@
 //! The small entries of one construct share a block. That is one request to the pool, and lets a
 //! device move them in one transfer.
 
+use std::ops::Range;
+
 use outboard_device::{ALLOCATION_ALIGNMENT, DeviceAddress};
 
 use super::plan::Plan;
 use super::table::{BlockId, Entry, EntryId, SharedBlock, Table};
 use crate::error::Data;
 use crate::event::Event;
+use crate::item::{Item, MapFlags};
 use crate::pool::{Pool, Shortfall};
 
 const LARGEST_SHARING_ENTRY: usize = 32 << 10;
@@ -62,7 +65,7 @@ impl Table {
             let (entries, bytes) = self.measure(&plan.born[plan.placed..]);
             if bytes > 0 {
                 let block = pool.take(bytes)?;
-                let mut next = block.address;
+                let (start, mut next) = (block.address, block.address);
                 let (slot, mut users) = (BlockId::new(self.blocks.vacant_key()), 0);
                 for &id in &plan.born[plan.placed..][..entries] {
                     let Some(entry) = self.entry_mut(id) else { continue };
@@ -71,6 +74,9 @@ impl Table {
                     next = device + entry.size() as u64;
                     users += 1;
                     plan.recorder.record(|| Event::Created(entry.mapping()));
+                }
+                if users > 1 {
+                    plan.batch.unset.push(start..next);
                 }
                 self.blocks.insert(SharedBlock { block, users });
             }
@@ -98,6 +104,27 @@ impl Table {
             }
         }
         (entries.len(), bytes.max(strictest))
+    }
+
+    /// A range of one block, of at most `limit` bytes, with new entries that the exit would copy back.
+    pub fn small_results(&self, items: &[Item], plan: &Plan, limit: u64) -> Option<Range<DeviceAddress>> {
+        let mut results: Option<(usize, Range<DeviceAddress>)> = None;
+        for (_, found) in items.iter().zip(&plan.found).filter(|(item, _)| item.has(MapFlags::FROM)) {
+            let Some(entry) = found.entry.and_then(|id| self.entry(id)).filter(|entry| plan.made(entry))
+            else {
+                continue;
+            };
+            let (block, own) = (entry.block?.index(), entry.device(entry.begin)..entry.device(entry.end));
+            let (first_block, so_far) = results.clone().unwrap_or((block, own.clone()));
+            let both = so_far.start.min(own.start)..so_far.end.max(own.end);
+            // Unless all come early, the exit must wait for the device anyway.
+            results = Some(
+                Some((block, both))
+                    .filter(|(_, both)| block == first_block && both.end - both.start <= limit)?,
+            );
+        }
+        // After a wait, other constructs have come between already.
+        results.map(|(_, range)| range).filter(|_| plan.claimed_in == self.step)
     }
 
     /// The entry for which `place` last fell short.

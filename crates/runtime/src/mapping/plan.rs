@@ -37,6 +37,8 @@ pub struct Plan {
     pub(super) waits: Vec<Milestone>,
     /// The serial numbers of the entries that this construct made: after the first, up to the second.
     pub(super) serials: (u32, u32),
+    /// The table's step in which this construct claimed its items.
+    pub(super) claimed_in: u32,
     /// New entries, of which the first `placed` have device memory.
     pub(super) born: Vec<EntryId>,
     pub(super) placed: usize,
@@ -55,6 +57,7 @@ impl Default for Plan {
             recorder: Recorder::default(),
             waits: Vec::new(),
             serials: (0, 0),
+            claimed_in: 0,
             born: Vec::new(),
             placed: 0,
             dying: Vec::new(),

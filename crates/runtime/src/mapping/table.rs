@@ -134,6 +134,12 @@ pub struct Table {
 }
 
 impl Table {
+    /// Moves whenever a construct maps or unmaps anything.
+    #[inline]
+    pub fn step(&self) -> u32 {
+        self.step
+    }
+
     /// Starts a step that no entry's stamps name.
     #[inline]
     pub(super) fn next_step(&mut self) {

@@ -59,12 +59,12 @@ impl Device for Distant {
 
     unsafe fn unload(&self, _: Module) {}
 
-    fn variable(&self, _: Module, _: &CStr) -> Option<DeviceAddress> {
-        None
+    fn variable(&self, _: Module, _: &CStr) -> Result<Option<Variable>> {
+        Ok(None)
     }
 
-    fn kernel(&self, _: Module, _: &CStr) -> Option<Kernel> {
-        Some(Kernel(1))
+    fn kernel(&self, _: Module, _: &CStr) -> Result<Option<KernelInfo>> {
+        Ok(Some(KernelInfo { handle: Kernel(1), thread_limit: 1, shared_limit: 0 }))
     }
 
     fn allocate(&self, _: MemoryKind, bytes: usize) -> Result<DeviceAddress> {

@@ -1,0 +1,200 @@
+//! A GPU as a [`Device`]. Each batch in flight has a stream of its own, so those of different threads overlap.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_int};
+use std::sync::{Arc, Mutex};
+
+use super::api::*;
+use super::constructors::List;
+use super::gpu::Gpu;
+use super::stream::Stream;
+use super::version_name;
+use crate::image::Target;
+use crate::staging::Lane;
+use crate::{
+    Batch, Device, DeviceAddress, DeviceError, DeviceInfo, Kernel, KernelInfo, Load, MemoryKind, Module,
+    Phase, Result, Ticket, Variable,
+};
+
+pub struct CudaDevice {
+    gpu: Arc<Gpu>,
+    info: DeviceInfo,
+    sm: u32,
+    driver_version: c_int,
+    /// Each module's constructors and destructors.
+    modules: Mutex<BTreeMap<u64, Arc<[List; 2]>>>,
+    #[expect(clippy::vec_box, reason = "a lane in flight is a ticket, by its address")]
+    idle: Mutex<Vec<Box<Lane<Stream>>>>,
+}
+
+impl CudaDevice {
+    pub fn new(gpu: Gpu, info: DeviceInfo, sm: u32, driver_version: c_int) -> Self {
+        Self {
+            gpu: Arc::new(gpu),
+            info,
+            sm,
+            driver_version,
+            modules: Mutex::default(),
+            idle: Mutex::default(),
+        }
+    }
+}
+
+impl Gpu {
+    fn function_attribute(&self, kernel: Handle, attribute: c_int) -> Result<u32> {
+        let mut value = 0;
+        // SAFETY: the call fills in the value.
+        self.within(|driver| unsafe { call!(driver, cuFuncGetAttribute(&mut value, attribute, kernel)) })
+            .map(|()| value as u32)
+    }
+}
+
+impl Device for CudaDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    /// A cubin runs on its own major version, from its minor version up.
+    fn suitability(&self, target: &Target) -> Option<u32> {
+        let &Target::Nvidia { sm, needs_cuda } = target else { return None };
+        let loads = needs_cuda as c_int * 1000 <= self.driver_version;
+        (sm / 10 == self.sm / 10 && sm <= self.sm).then_some(u32::from(loads) << 16 | sm)
+    }
+
+    fn load(&self, image: Load) -> Result<Module> {
+        if let Target::Nvidia { needs_cuda, .. } = Target::of(&image.bytes)
+            && needs_cuda as c_int * 1000 > self.driver_version
+        {
+            return Err(DeviceError::Failed(format!(
+                "it needs a driver for CUDA {needs_cuda}, and this one has {}; update the driver, or build with an older CUDA",
+                version_name(self.driver_version)
+            )));
+        }
+        let mut handle = 0;
+        // SAFETY: the image is a whole ELF file, which the driver copies.
+        self.gpu
+            .within(|driver| unsafe { call!(driver, cuModuleLoadData(&mut handle, image.bytes.as_ptr())) })?;
+        let lists = ["init", "fini"].map(|kind| List::find(kind, &image.bytes));
+        self.modules.lock().unwrap().insert(handle as u64, Arc::new(lists));
+        Ok(Module(handle as u64))
+    }
+
+    fn run_phase(&self, module: Module, phase: Phase) -> Result<()> {
+        let lists = self.modules.lock().unwrap().get(&module.0).cloned();
+        lists.map_or(Ok(()), |lists| lists[phase as usize].run(self, module))
+    }
+
+    unsafe fn unload(&self, module: Module) {
+        self.modules.lock().unwrap().remove(&module.0);
+        // SAFETY: passed on from the caller. It fails only if the context is lost, and the module with it.
+        let _ = self.gpu.within(|driver| unsafe { call!(driver, cuModuleUnload(module.0 as Handle)) });
+    }
+
+    fn variable(&self, module: Module, name: &CStr) -> Result<Option<Variable>> {
+        let (mut address, mut bytes) = (0, 0);
+        self.gpu.within(|driver| {
+            // SAFETY: the call fills in the address and the size.
+            let status = unsafe {
+                (driver.cuModuleGetGlobal_v2)(&mut address, &mut bytes, module.0 as Handle, name.as_ptr())
+            };
+            (status != CUDA_ERROR_NOT_FOUND)
+                .then(|| driver.check("cuModuleGetGlobal", status).map(|()| Variable { address, bytes }))
+                .transpose()
+        })
+    }
+
+    fn kernel(&self, module: Module, name: &CStr) -> Result<Option<KernelInfo>> {
+        let mut handle = 0;
+        let is_found = self.gpu.within(|driver| {
+            // SAFETY: the call fills in the handle.
+            match unsafe { (driver.cuModuleGetFunction)(&mut handle, module.0 as Handle, name.as_ptr()) } {
+                CUDA_ERROR_NOT_FOUND => Ok(false),
+                status => driver.check("cuModuleGetFunction", status).map(|()| true),
+            }
+        })?;
+        if !is_found {
+            return Ok(None);
+        }
+        let own_shared_bytes = self.gpu.function_attribute(handle, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        let shared_limit = self.info.shared_bytes_per_team.saturating_sub(own_shared_bytes);
+        // Without this, a launch can have no more than 48 KiB.
+        // SAFETY: the kernel has just been found.
+        self.gpu.within(|driver| unsafe {
+            call!(
+                driver,
+                cuFuncSetAttribute(
+                    handle,
+                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                    shared_limit as c_int
+                )
+            )
+        })?;
+        let thread_limit = self.gpu.function_attribute(handle, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        Ok(Some(KernelInfo { handle: Kernel(handle as u64), thread_limit, shared_limit }))
+    }
+
+    fn resident_teams(&self, kernel: Kernel, threads: u32, shared_bytes: u32) -> Result<u32> {
+        let mut teams = 0;
+        // SAFETY: the call fills in the number.
+        self.gpu.within(|driver| unsafe {
+            call!(
+                driver,
+                cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                    &mut teams,
+                    kernel.0 as Handle,
+                    threads as c_int,
+                    shared_bytes as usize
+                )
+            )
+        })?;
+        Ok(teams as u32 * self.info.compute_units)
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<DeviceAddress> {
+        self.gpu.allocate(kind, bytes)
+    }
+
+    unsafe fn free(&self, kind: MemoryKind, address: DeviceAddress, _: usize) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.gpu.free(kind, address) }
+    }
+
+    fn trim(&self) {
+        let lanes = std::mem::take(&mut *self.idle.lock().unwrap());
+        drop(lanes);
+    }
+
+    fn pin(&self, address: usize, bytes: Option<usize>) -> Result<()> {
+        // SAFETY: the driver checks the range.
+        self.gpu.within(|driver| unsafe {
+            match bytes {
+                Some(bytes) => {
+                    call!(driver, cuMemHostRegister_v2(address, bytes, CU_MEMHOSTREGISTER_PORTABLE))
+                }
+                None => call!(driver, cuMemHostUnregister(address)),
+            }
+        })
+    }
+
+    unsafe fn submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
+        let idle = self.idle.lock().unwrap().pop();
+        let mut lane = idle.map_or_else(
+            || Stream::new(Arc::clone(&self.gpu)).map(|stream| Box::new(Lane::new(stream))),
+            Ok,
+        )?;
+        // SAFETY: passed on from the caller.
+        unsafe { lane.start(batch)? };
+        Ok(Some(Ticket(Box::into_raw(lane) as u64)))
+    }
+
+    fn wait(&self, ticket: Ticket) -> Result<()> {
+        // SAFETY: a ticket is a lane from `submit`, whose batch's ranges stay valid until this returns.
+        let lane = unsafe {
+            let mut lane = Box::from_raw(ticket.0 as *mut Lane<Stream>);
+            lane.finish()?;
+            lane
+        };
+        self.idle.lock().unwrap().push(lane);
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! A CUDA stream as a lane's queue.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::api::*;
+use super::gpu::Gpu;
+use crate::staging::{Marker, Queue, Rows};
+use crate::{DeviceAddress, Launch, MemoryKind, Result, Route};
+
+pub struct Stream {
+    gpu: Arc<Gpu>,
+    handle: Handle,
+    /// One for each [`Marker`], made on first use.
+    events: [Handle; 3],
+}
+
+/// Calls the driver for this stream.
+macro_rules! enqueue {
+    ($stream:expr, $name:ident($($argument:expr),*)) => {
+        // SAFETY: the handles are this stream's own, and the lane vouches for the ranges.
+        $stream.gpu.on_stream(stringify!($name), |driver| unsafe { (driver.$name)($($argument),*) })
+    };
+}
+
+impl Stream {
+    pub fn new(gpu: Arc<Gpu>) -> Result<Self> {
+        let mut handle = 0;
+        // SAFETY: the call fills in the handle.
+        gpu.within(|driver| unsafe { call!(driver, cuStreamCreate(&mut handle, CU_STREAM_NON_BLOCKING)) })?;
+        gpu.queues.fetch_add(1, Relaxed);
+        Ok(Self { gpu, handle, events: [0; 3] })
+    }
+
+    fn event(&mut self, marker: Marker) -> Result<Handle> {
+        let event = &mut self.events[if let Marker::Half(half) = marker { half } else { 2 }];
+        if *event == 0 {
+            // SAFETY: the call fills in the handle.
+            self.gpu
+                .within(|driver| unsafe { call!(driver, cuEventCreate(event, CU_EVENT_DISABLE_TIMING)) })?;
+        }
+        Ok(*event)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.gpu.queues.fetch_sub(1, Relaxed);
+        // SAFETY: the handles are this stream's own. The driver lets work that uses them finish.
+        let _ = self.gpu.within(|driver| unsafe {
+            self.events
+                .iter()
+                .filter(|&&event| event != 0)
+                .try_for_each(|&event| call!(driver, cuEventDestroy_v2(event)))?;
+            call!(driver, cuStreamDestroy_v2(self.handle))
+        });
+    }
+}
+
+impl Queue for Stream {
+    fn allocate_pinned(&mut self, bytes: usize) -> Result<usize> {
+        self.gpu.allocate(MemoryKind::Host, bytes).map(|address| address as usize)
+    }
+
+    fn free_pinned(&mut self, address: usize) {
+        // SAFETY: the lane frees its own memory, which no work uses.
+        unsafe { self.gpu.free(MemoryKind::Host, address as u64) }
+    }
+
+    fn is_pinned(&mut self, host: Range<usize>) -> bool {
+        let found = self.gpu.attributes(host.start as u64).unwrap_or_default();
+        found.memory_type != 0 && host.end <= found.start + found.bytes
+    }
+
+    fn allocation(&self, address: DeviceAddress) -> Option<Range<DeviceAddress>> {
+        self.gpu.allocations.containing(address)
+    }
+
+    fn has_rivals(&self) -> bool {
+        self.gpu.queues.load(Relaxed) > 1
+    }
+
+    fn copy(&mut self, route: Route, to: u64, from: u64, bytes: usize) -> Result<()> {
+        match route {
+            Route::HostToDevice => enqueue!(self, cuMemcpyHtoDAsync_v2(to, from, bytes, self.handle)),
+            Route::DeviceToHost => enqueue!(self, cuMemcpyDtoHAsync_v2(to, from, bytes, self.handle)),
+            Route::DeviceToDevice => {
+                self.gpu.reach(from)?;
+                enqueue!(self, cuMemcpyAsync(to, from, bytes, self.handle))
+            }
+        }
+    }
+
+    fn copy_rows(&mut self, route: Route, to: u64, from: u64, Rows { width, rows }: Rows) -> Result<()> {
+        let side = |address, pitch, is_host| match is_host {
+            true => Side2d { memory_type: CU_MEMORYTYPE_HOST, host: address, pitch, ..Side2d::default() },
+            false => {
+                Side2d { memory_type: CU_MEMORYTYPE_UNIFIED, device: address, pitch, ..Side2d::default() }
+            }
+        };
+        if route == Route::DeviceToDevice {
+            self.gpu.reach(from)?;
+        }
+        let (from, to) = (
+            side(from, rows.from_stride, route == Route::HostToDevice),
+            side(to, rows.to_stride, route == Route::DeviceToHost),
+        );
+        let copy = Copy2d { from, to, width, height: rows.count };
+        enqueue!(self, cuMemcpy2DAsync_v2(&copy, self.handle))
+    }
+
+    fn fill(&mut self, to: DeviceAddress, value: u8, bytes: usize) -> Result<()> {
+        enqueue!(self, cuMemsetD8Async(to, value, bytes, self.handle))
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<()> {
+        let (kernel, [x, y, z], [i, j, k], shared) =
+            (launch.kernel.0 as Handle, launch.teams, launch.threads, launch.shared_bytes);
+        if launch.is_cooperative {
+            let pointers: Vec<*const u64> = launch.words.iter().map(std::ptr::from_ref).collect();
+            return enqueue!(
+                self,
+                cuLaunchCooperativeKernel(kernel, x, y, z, i, j, k, shared, self.handle, pointers.as_ptr())
+            );
+        }
+        let bytes = size_of_val(&*launch.words) - launch.padding;
+        let extra = [
+            CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT as usize,
+            launch.words.as_ptr() as usize,
+            CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT as usize,
+            &raw const bytes as usize,
+            CU_LAUNCH_PARAM_END_AS_INT as usize,
+        ];
+        let extra = if bytes == 0 { std::ptr::null() } else { extra.as_ptr() };
+        enqueue!(self, cuLaunchKernel(kernel, x, y, z, i, j, k, shared, self.handle, std::ptr::null(), extra))
+    }
+
+    fn mark(&mut self, marker: Marker) -> Result<()> {
+        let event = self.event(marker)?;
+        enqueue!(self, cuEventRecord(event, self.handle))
+    }
+
+    fn wait_for(&mut self, marker: Marker) -> Result<()> {
+        let event = self.event(marker)?;
+        enqueue!(self, cuEventSynchronize(event))
+    }
+
+    fn synchronize(&mut self) -> Result<()> {
+        enqueue!(self, cuStreamSynchronize(self.handle))
+    }
+}
