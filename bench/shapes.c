@@ -75,7 +75,7 @@ static long threads_share_data(void) {
 #pragma omp parallel
     for (int i = 0; i < N; i++) {
 #pragma omp target
-      { if (table[0] != 1) abort(); }
+      { if (table[0] != 1) __builtin_trap(); }
     }
     stop();
   }
@@ -115,20 +115,71 @@ static long long_nowait_chain(void) {
   return N;
 }
 
-static long map_rewritten(long bytes, int rounds) {
+static long teams_reduction(void) {
+  enum { L = 1024 };
+  const int N = rounds(10000);
+  double *a = calloc(L, 8), sum = 0;
+#pragma omp target data map(to : a[:L])
+  {
+    start();
+    for (int i = 0; i < N; i++) {
+#pragma omp target teams distribute parallel for reduction(+ : sum)
+      for (int j = 0; j < L; j++) sum += a[j] + 1;
+    }
+    stop();
+  }
+  REQUIRE(sum == (double)N * L);
+  return N;
+}
+
+static long update_columns(void) {
+  enum { ROWS = 2000 };
+  const int N = rounds(50);
+  static double grid[ROWS][4];
+#pragma omp target data map(to : grid)
+  {
+    grid[ROWS - 2][0] = grid[ROWS - 1][0] = 5;
+    start();
+    for (int i = 0; i < N; i++) {
+#pragma omp target update to(grid[0 : ROWS / 2 : 2][0 : 1])
+    }
+    stop();
+#pragma omp target update from(grid)
+  }
+  REQUIRE(grid[ROWS - 2][0] == 5 && grid[ROWS - 1][0] == 0);
+  return N;
+}
+
+// A long kernel, in which a runtime can only lose: by a poor grid or by badly placed arrays.
+static long triad(void) {
+  const long N = rounds(50), L = rounds(1 << 25);
+  double *a = malloc(L * 8), *b = calloc(L, 8), *c = calloc(L, 8);
+  b[L - 1] = c[L - 1] = 1;
+#pragma omp target data map(from : a[:L]) map(to : b[:L], c[:L])
+  for (int i = -1; i < N; i++) {
+    if (i == 0) start();
+#pragma omp target teams distribute parallel for simd
+    for (long j = 0; j < L; j++) a[j] = b[j] + 3 * c[j];
+    stop();
+  }
+  REQUIRE(a[L - 1] == 4);
+  return N;
+}
+
+static long map_rewritten(long bytes, int times) {
   long count = bytes / 8;
   double *a = calloc(count, 8);
   start();
-  for (int i = 0; i < rounds; i++) {
+  for (int i = 0; i < times; i++) {
 #pragma omp target map(a[:count])
     for (long j = 0; j < count; j += 512) a[j] += 1;
   }
   stop();
-  REQUIRE(a[count - 512] == rounds);
+  REQUIRE(a[count - 512] == times);
   free(a);
-  return rounds;
+  return times;
 }
-static long map_rewritten_64m(void) { return map_rewritten(64 << 20, 10); }
+static long map_rewritten_64m(void) { return map_rewritten(64 << 20, rounds(10)); }
 
 struct row { int length; double *values; };
 #pragma omp declare mapper(struct row r) map(r, r.values[:r.length])
@@ -181,6 +232,7 @@ static const struct workload workloads[] = {
     WORKLOAD(present_members),    WORKLOAD(fresh_members),     WORKLOAD(present_and_result), WORKLOAD(nested_data),
     WORKLOAD(threads_share_data), WORKLOAD(threads_map_fresh), WORKLOAD(long_nowait_chain),  WORKLOAD(map_rewritten_64m),
     WORKLOAD(mapper_100k),        WORKLOAD(mapper_1m),         WORKLOAD(mappings_100k),      WORKLOAD(mappings_1m),
-    WORKLOAD(start_time),         WORKLOAD(start_memory)};
+    WORKLOAD(start_time),         WORKLOAD(start_memory),      WORKLOAD(teams_reduction),    WORKLOAD(update_columns),
+    WORKLOAD(triad)};
 
 int main(int argc, char **argv) { return run_workloads(workloads, sizeof workloads / sizeof *workloads, argc, argv); }

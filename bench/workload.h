@@ -11,6 +11,12 @@ static double started, elapsed;
 static void start(void) { started = omp_get_wtime(); }
 static void stop(void) { elapsed = omp_get_wtime() - started; }
 
+// A loop's count, cut by WORKLOAD_DIVISOR where only the result matters.
+static int rounds(int full) {
+  const char *divisor = getenv("WORKLOAD_DIVISOR");
+  return divisor && atoi(divisor) > 0 ? (full - 1) / atoi(divisor) + 1 : full;
+}
+
 struct workload { const char *name; long (*run)(void); };
 #define WORKLOAD(f) {#f, f}
 

@@ -10,7 +10,7 @@ use outboard_testkit::{Compiler, succeed, workspace};
 use crate::{libdir, setup};
 
 /// Each has a `.targets` file, which lists its workloads with the least ratio that each should reach.
-const PROGRAMS: [&str; 2] = ["overhead", "shapes"];
+pub const PROGRAMS: [&str; 2] = ["overhead", "shapes"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -55,11 +55,9 @@ pub fn medians<const SIDES: usize>(
     }))
 }
 
-fn build(name: &str, folder: &Path, libdir: &Path) -> Result<PathBuf> {
+pub fn build(compiler: &Compiler, name: &str, folder: &Path) -> Result<PathBuf> {
     let (source, program) = (workspace().join(format!("bench/{name}.c")), folder.join(name));
-    succeed(Compiler::cpu22().command(&source).args(["-O2", "-lm", "-o"]).arg(&program))?;
-    let loaded = succeed(Command::new("ldd").arg(&program).env("LD_LIBRARY_PATH", libdir))?.stdout;
-    ensure!(String::from_utf8(loaded)?.contains(&*libdir.to_string_lossy()), "{name} does not load Outboard");
+    succeed(compiler.command(&source).args(["-O2", "-lm", "-o"]).arg(&program))?;
     Ok(program)
 }
 
@@ -69,7 +67,12 @@ pub fn on_cpu(options: &Options) -> Result<()> {
     let (mut timed, mut short) = (0, Vec::new());
     println!("{:24}{:>14}{:>14}{:>9}{:>8}", "workload", "LLVM 22", "Outboard", "ratio", "target");
     for name in PROGRAMS {
-        let program = build(name, scratch.path(), &runtimes[1])?;
+        let program = build(&Compiler::cpu22(), name, scratch.path())?;
+        let loaded = succeed(Command::new("ldd").arg(&program).env("LD_LIBRARY_PATH", &runtimes[1]))?.stdout;
+        ensure!(
+            String::from_utf8(loaded)?.contains(&*runtimes[1].to_string_lossy()),
+            "{name} does not load Outboard"
+        );
         let listed = targets(&std::fs::read_to_string(workspace().join(format!("bench/{name}.targets")))?)?;
         for (workload, target) in
             listed.iter().filter(|(name, _)| options.workloads.is_empty() || options.workloads.contains(name))

@@ -1,14 +1,17 @@
 //! The project's own tasks: `cargo xtask --help`.
 
 mod bench;
+mod gpu_check;
 mod setup;
 
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use outboard_testkit::{Compiler, succeed, workspace};
+use outboard_testkit::{Compiler, cuda, succeed, workspace};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -19,6 +22,27 @@ enum Task {
     Test,
     /// Time Outboard beside LLVM 22 on the CPU device.
     Bench(bench::Options),
+    /// Run a command against a test driver, in place of a GPU's.
+    Simulate {
+        driver: Driver,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Print the flags with which clang 19 builds programs for the test driver and for real GPUs.
+    CudaFlags {
+        #[arg(long, default_values_t = [90], value_delimiter = ',')]
+        sm: Vec<u32>,
+    },
+    /// Build the bundle that checks and times Outboard on a machine with an NVIDIA GPU.
+    GpuBundle(gpu_check::pack::Options),
+    /// What the bundle's `run` script calls.
+    #[command(hide = true)]
+    GpuCheck(gpu_check::run::Options),
+}
+
+#[derive(Clone, clap::ValueEnum)]
+enum Driver {
+    Cuda,
 }
 
 /// Runs a command with its output on the terminal.
@@ -62,10 +86,30 @@ fn test() -> Result<()> {
     example()
 }
 
+fn simulate(command: &[OsString]) -> Result<()> {
+    let inherited = std::env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    let path = [cuda::test_driver()?].into_iter().chain(inherited.iter().flat_map(std::env::split_paths));
+    let error = Command::new(&command[0])
+        .args(&command[1..])
+        .env("LD_LIBRARY_PATH", std::env::join_paths(path)?)
+        .exec();
+    Err(error).with_context(|| format!("cannot run {}", command[0].display()))
+}
+
+fn print_cuda_flags(sms: &[u32]) -> Result<()> {
+    setup::install(setup::TESTS)?;
+    println!("{}", Compiler::nvidia(cuda::Release::Cuda13, sms)?.flags.join(" "));
+    Ok(())
+}
+
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Example => example(),
         Task::Test => test(),
         Task::Bench(options) => bench::on_cpu(&options),
+        Task::Simulate { driver: Driver::Cuda, command } => simulate(&command),
+        Task::CudaFlags { sm } => print_cuda_flags(&sm),
+        Task::GpuBundle(options) => gpu_check::pack::pack(&options),
+        Task::GpuCheck(options) => gpu_check::run::run(&options),
     }
 }

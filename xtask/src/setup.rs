@@ -27,6 +27,6 @@ pub fn install(packages: &[&str]) -> Result<()> {
         command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet"]);
         command
     };
-    run(apt().arg("update"))?;
-    run(apt().args(["install", "--yes", "--no-install-recommends"]).args(packages))
+    run(apt().arg("update").stdout(std::io::stderr()))?;
+    run(apt().args(["install", "--yes", "--no-install-recommends"]).args(packages).stdout(std::io::stderr()))
 }

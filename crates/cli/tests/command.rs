@@ -83,13 +83,21 @@ fn devices_agrees_with_what_a_program_sees() {
     let cache = tempfile::tempdir().unwrap();
     let program = "int omp_get_num_devices(void), __tgt_print_device_info(int);
         int main(void) {
+        #pragma omp parallel
         #pragma omp target
           {}
           for (int i = 0; i < omp_get_num_devices(); i++) __tgt_print_device_info(i);
         }";
     build(cache.path(), program, &[]);
     let said = |count, arguments: &[&str]| {
-        text(succeed(outboard(cache.path(), arguments).env("OUTBOARD_CPU_DEVICES", count)).unwrap())
+        text(
+            succeed(
+                outboard(cache.path(), arguments)
+                    .env("OUTBOARD_CPU_DEVICES", count)
+                    .env("OMP_PROC_BIND", "true"),
+            )
+            .unwrap(),
+        )
     };
     let printed = said("2", &["run", "./p"]);
     assert!(printed.contains("Device 1: ") && said("2", &["devices"]).contains(&printed));

@@ -19,10 +19,7 @@ const INITIAL_DEVICE: i64 = -1;
 
 /// Every back end, in the order in which their devices are numbered.
 pub fn backends(settings: &Settings) -> Vec<Box<dyn Backend>> {
-    vec![
-        Box::new(settings.cuda),
-        Box::new(CpuBackend { devices: settings.cpu_devices, thread_limit: settings.cpu_thread_limit }),
-    ]
+    vec![Box::new(settings.cuda), Box::new(CpuBackend::new(settings.cpu_devices, settings.cpu_thread_limit))]
 }
 
 #[derive(Default)]

@@ -61,6 +61,10 @@ impl Case {
         self.headers(keyword).filter_map(shlex::split).flatten().collect()
     }
 
+    pub fn needs_unified_memory(&self) -> bool {
+        self.text.contains("requires unified_shared_memory")
+    }
+
     /// Whether this version of clang translates the case rightly.
     pub fn suits(&self, compiler: &Compiler) -> bool {
         let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
@@ -82,7 +86,7 @@ impl Case {
     fn compile(&self, compiler: &Compiler, folder: &Path, output: &[&str]) -> Result<()> {
         let mut command = compiler.command(&self.source);
         command
-            .args(["-w", "-O1", "-g", "-fopenmp-version=52"])
+            .args(["-w", compiler.least_optimization, "-g", "-fopenmp-version=52"])
             .args(self.words("FLAGS"))
             .arg("-lm")
             .args(output);

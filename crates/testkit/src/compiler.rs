@@ -16,6 +16,7 @@ pub struct Compiler {
     pub program: String,
     pub flags: Vec<String>,
     pub is_for_gpu: bool,
+    pub least_optimization: &'static str,
 }
 
 impl Compiler {
@@ -43,7 +44,7 @@ impl Compiler {
 
     pub fn cpu(version: u32, program: &str, mut flags: Vec<String>) -> Self {
         flags.extend(["-fopenmp".into(), CPU.into()]);
-        Self { version, program: program.into(), flags, is_for_gpu: false }
+        Self { version, program: program.into(), flags, is_for_gpu: false, least_optimization: "-O1" }
     }
 
     /// Debian's clang 19 with LLVM 19's device library, for GPUs such as sm_90.
@@ -53,6 +54,7 @@ impl Compiler {
             program: "clang-19".into(),
             flags: Toolkit::provision(release)?.flags(sms),
             is_for_gpu: true,
+            least_optimization: if release == Release::Cuda12 { "-O2" } else { "-O1" },
         })
     }
 

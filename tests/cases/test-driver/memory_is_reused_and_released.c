@@ -13,7 +13,7 @@ static void offload(char *bytes) {
 
 int main(void) {
   char *bytes = calloc(1, 32 << 20);
-  offload(bytes);
+  offload(bytes), offload(bytes);
   long allocations = CALLS("cuMemAlloc") + CALLS("cuMemHostAlloc"), frees = CALLS("cuMemFree");
   offload(bytes);
   assert(allocations > 0 && CALLS("cuMemAlloc") + CALLS("cuMemHostAlloc") == allocations && CALLS("cuMemFree") == frees);
@@ -23,5 +23,5 @@ int main(void) {
   for (int i = 0; i < 6; i++)
     assert(COUNTER(kinds[i]) == 0);
   offload(bytes);
-  assert(bytes[0] == 18);
+  assert(bytes[0] == 24);
 }

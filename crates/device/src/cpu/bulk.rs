@@ -1,7 +1,7 @@
 //! Copies and fills of host memory, shared among threads when they are large.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use super::machine;
 
@@ -94,6 +94,7 @@ fn share(bytes: usize, part: impl Fn(usize, usize) -> Helping + Copy + Send + 's
     struct Progress {
         taken: AtomicUsize,
         finished: AtomicUsize,
+        starting: Mutex<()>,
     }
     let work = move |progress: &Progress, is_helper: bool| {
         loop {
@@ -110,10 +111,17 @@ fn share(bytes: usize, part: impl Fn(usize, usize) -> Helping + Copy + Send + 's
         }
     };
     let progress = Arc::new(Progress::default());
+    // The id of a thread that has ended stands for the caller, so no helper ends until all are unbound.
+    let starting = progress.starting.lock().unwrap();
     for _ in 1..(bytes / BYTES_PER_THREAD).min(MAX_THREADS).min(machine::cores() as usize) {
         let progress = Arc::clone(&progress);
-        let _ = std::thread::Builder::new().spawn(move || work(&progress, true));
+        let help = move || {
+            work(&progress, true);
+            drop(progress.starting.lock());
+        };
+        std::thread::Builder::new().spawn(help).iter().for_each(machine::unbind);
     }
+    drop(starting);
     work(&progress, false);
     while progress.finished.load(Ordering::Acquire) < bytes {
         std::thread::yield_now();

@@ -1,15 +1,33 @@
 //! Facts about this machine, as far as this process may use it.
 
 use std::arch::x86_64::__cpuid;
+use std::os::unix::thread::JoinHandleExt;
+use std::sync::OnceLock;
+use std::thread::JoinHandle;
 
-/// The processors that the calling thread may run on.
-pub fn cores() -> u32 {
+/// The processors that the process had when this was first called. libomp may since have bound each of
+/// its threads to one.
+fn processors() -> &'static [libc::cpu_set_t; 8] {
+    static PROCESSORS: OnceLock<[libc::cpu_set_t; 8]> = OnceLock::new();
     // SAFETY: the call fills the set that it is given.
-    unsafe {
+    PROCESSORS.get_or_init(|| unsafe {
         let mut set: [libc::cpu_set_t; 8] = std::mem::zeroed();
         libc::sched_getaffinity(0, size_of_val(&set), set.as_mut_ptr());
-        set.iter().map(|part| libc::CPU_COUNT(part) as u32).sum::<u32>().max(1)
-    }
+        set
+    })
+}
+
+pub fn cores() -> u32 {
+    // SAFETY: it only counts bits.
+    processors().iter().map(|part| unsafe { libc::CPU_COUNT(part) } as u32).sum::<u32>().max(1)
+}
+
+/// Lets a new thread run on any of the process's processors, and not only on its parent's.
+pub fn unbind(thread: &JoinHandle<()>) {
+    // SAFETY: the handle keeps the thread's id valid.
+    unsafe {
+        libc::pthread_setaffinity_np(thread.as_pthread_t(), size_of_val(processors()), processors().as_ptr())
+    };
 }
 
 /// How many page faults the calling thread has taken without reading from a disk.

@@ -25,9 +25,21 @@ pub const MAX_DEVICES: usize = 64;
 const KIND: &str = "cpu";
 
 pub struct CpuBackend {
-    pub devices: usize,
-    /// The most threads that a kernel gets, if the default is not wanted.
-    pub thread_limit: Option<u32>,
+    devices: usize,
+    cores: u32,
+    thread_limit: u32,
+}
+
+impl CpuBackend {
+    /// To be called as the program loads, before libomp binds its threads to cores.
+    pub fn new(devices: usize, thread_limit: Option<u32>) -> Self {
+        let cores = machine::cores();
+        Self {
+            devices,
+            cores,
+            thread_limit: thread_limit.unwrap_or_else(|| machine::default_thread_limit(cores)),
+        }
+    }
 }
 
 impl Backend for CpuBackend {
@@ -43,15 +55,14 @@ impl Backend for CpuBackend {
         if let Err(error) = loader::descriptor_folder() {
             return unavailable(format!("loading images needs /proc to be mounted: {error}"));
         }
-        let cores = machine::cores();
         let info = DeviceInfo {
             kind: KIND,
             name: machine::processor_name(),
             uid: String::new(),
             architecture: std::env::consts::ARCH.into(),
-            compute_units: cores,
+            compute_units: self.cores,
             memory_bytes: machine::memory_bytes(),
-            thread_limit: self.thread_limit.unwrap_or_else(|| machine::default_thread_limit(cores)),
+            thread_limit: self.thread_limit,
             shared_bytes_per_team: 0,
             reaches_host_memory: true,
             fabric: 1,

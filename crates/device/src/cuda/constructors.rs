@@ -59,8 +59,11 @@ impl List {
         for (to, from) in (array..).step_by(POINTER).zip(pointers) {
             batch.copy(Route::DeviceToDevice, to, from, POINTER);
         }
+        // LLVM's loop over destructors skips a list whose last entry is at its start. It finds entries
+        // from the end and only compares with the start, so a byte of slack makes it run a list of one.
+        let slack = u64::from(self.kind == "fini" && self.variables.len() == 1);
         batch.ops.extend([
-            Op::Write { to: start, value: array },
+            Op::Write { to: start, value: array - slack },
             Op::Write { to: end, value: array + bytes as u64 },
             Op::Launch,
         ]);

@@ -72,8 +72,9 @@ impl Device for CudaDevice {
         }
         let mut handle = 0;
         // SAFETY: the image is a whole ELF file, which the driver copies.
-        self.gpu
-            .within(|driver| unsafe { call!(driver, cuModuleLoadData(&mut handle, image.bytes.as_ptr())) })?;
+        let load =
+            |driver: &Driver| unsafe { call!(driver, cuModuleLoadData(&mut handle, image.bytes.as_ptr())) };
+        self.gpu.within(load)?;
         let lists = ["init", "fini"].map(|kind| List::find(kind, &image.bytes));
         self.modules.lock().unwrap().insert(handle as u64, Arc::new(lists));
         Ok(Module(handle as u64))

@@ -37,8 +37,9 @@ impl Stream {
         let event = &mut self.events[if let Marker::Half(half) = marker { half } else { 2 }];
         if *event == 0 {
             // SAFETY: the call fills in the handle.
-            self.gpu
-                .within(|driver| unsafe { call!(driver, cuEventCreate(event, CU_EVENT_DISABLE_TIMING)) })?;
+            let create =
+                |driver: &Driver| unsafe { call!(driver, cuEventCreate(event, CU_EVENT_DISABLE_TIMING)) };
+            self.gpu.within(create)?;
         }
         Ok(*event)
     }

@@ -119,7 +119,8 @@ impl<Q: Queue> Lane<Q> {
             }
             let (done, later) = rest.split_at(taken);
             if let Some(&Op::Signal(milestone)) = done.iter().find(|op| matches!(op, Op::Signal(_))) {
-                let is_marked = !later.is_empty() && self.queue.has_rivals();
+                // Two more calls let others go on during the kernel. A lone thread is spared them.
+                let is_marked = !later.is_empty() && (batch.launch.is_deferred || self.queue.has_rivals());
                 if is_marked {
                     self.queue.mark(Marker::Signal)?;
                 }

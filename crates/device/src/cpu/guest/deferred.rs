@@ -44,6 +44,7 @@ impl Runner {
                 let _ = ran.send(region::run(|| unsafe { call::kernel(&*(launch as *const Launch)) }));
             }
         })?;
+        machine::unbind(&thread);
         Ok(Self { launches, outcomes, thread, process: std::process::id() })
     }
 

@@ -1,0 +1,177 @@
+//! Runs an unpacked bundle.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use outboard_testkit::{Case, Runner, succeed};
+
+use super::{LOADER, RELEASES};
+use crate::bench;
+
+/// Nothing starts after these times, and nothing runs longer than `SECONDS_EACH`: 8 minutes in all.
+const CASES_END: Duration = Duration::from_secs(150);
+const BENCHMARK_END: Duration = Duration::from_secs(420);
+const SECONDS_EACH: u32 = 50;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, hide = true)]
+    bundle: PathBuf,
+    /// The results file.
+    #[arg(default_value = "gpu-check.txt")]
+    results: PathBuf,
+}
+
+struct Check {
+    root: PathBuf,
+    /// Holds `libcuda.so`, the name that LLVM's runtime opens and that only a toolkit installs.
+    links: tempfile::TempDir,
+    results: File,
+    started: Instant,
+    failures: usize,
+}
+
+impl Check {
+    fn say(&mut self, line: impl std::fmt::Display) -> Result<()> {
+        println!("{line}");
+        Ok(writeln!(self.results, "{line}")?)
+    }
+
+    /// The words that start a program on one of the runtimes.
+    fn prefix(&self, runtime: &str) -> Vec<OsString> {
+        let own = [self.root.join(runtime), self.root.join("lib"), self.links.path().into()];
+        let inherited = std::env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+        let path =
+            std::env::join_paths(own.into_iter().chain(inherited.iter().flat_map(std::env::split_paths)));
+        vec![self.root.join(LOADER).into(), "--library-path".into(), path.unwrap_or_default()]
+    }
+
+    fn command(&self, runtime: &str, program: &Path) -> Command {
+        let mut command = Command::new("timeout");
+        command.args(["-k", "1", &SECONDS_EACH.to_string()]).args(self.prefix(runtime)).arg(program);
+        command
+    }
+
+    /// Lists the devices, and finds the driver's file from the loader's account of that run.
+    fn devices(&mut self) -> Result<String> {
+        let output = succeed(
+            self.command("outboard", &self.root.join("outboard/outboard"))
+                .arg("devices")
+                .envs([("OUTBOARD_CPU_DEVICES", "0"), ("LD_DEBUG", "libs")]),
+        )?;
+        let (listed, account) = (String::from_utf8(output.stdout)?, String::from_utf8_lossy(&output.stderr));
+        self.say(&listed)?;
+        ensure!(listed.starts_with("Device 0"), "there is no GPU to check");
+        let driver = account
+            .lines()
+            .filter_map(|line| Some(line.split_once("calling init: ")?.1))
+            .find(|path| path.ends_with("libcuda.so.1"));
+        symlink(
+            fs::canonicalize(driver.context("the driver's file was not found")?)?,
+            self.links.path().join("libcuda.so"),
+        )?;
+        Ok(listed)
+    }
+
+    fn cases(&mut self, built: &Path, has_unified_memory: bool) -> Result<()> {
+        let runner =
+            Runner { prefix: self.prefix("outboard"), environment: Vec::new(), seconds: SECONDS_EACH };
+        let (mut passed, mut skipped) = (0, 0);
+        for case in Case::all_in(&self.root.join("sources"))? {
+            let folder = built.join(case.name());
+            let skip = match () {
+                () if !folder.join("case").exists() => Some("it does not build with this CUDA"),
+                () if case.needs_unified_memory() && !has_unified_memory => {
+                    Some("the GPU cannot reach host memory")
+                }
+                () if self.started.elapsed() > CASES_END => Some("time is up"),
+                () => None,
+            };
+            match skip.map_or_else(|| Ok(case.check(&runner, &folder)), Err) {
+                Ok(Ok(())) => passed += 1,
+                Ok(Err(error)) => {
+                    self.say(format!("FAILED {}: {error:#}", case.name())).map(|()| self.failures += 1)?
+                }
+                Err(reason) => {
+                    self.say(format!("skipped {}: {reason}", case.name())).map(|()| skipped += 1)?
+                }
+            }
+        }
+        self.say(format!("cases: {passed} passed, {} failed, {skipped} skipped\n", self.failures))
+    }
+
+    /// A simulation's times mean nothing, so on the test driver each workload only has to run.
+    fn benchmark(&mut self, built: &Path, is_simulated: bool) -> Result<()> {
+        self.say(format!(
+            "{:24}{:>14}{:>14}{:>14}{:>9}{:>9}{:>8}",
+            "nanoseconds", "LLVM 22", "LLVM lean", "Outboard", "ratio", "to lean", "target"
+        ))?;
+        for (name, target) in bench::targets(&fs::read_to_string(self.root.join("gpu.targets"))?)? {
+            let (program, workload) = name.split_once('/').context("expected program/workload")?;
+            let timed = bench::medians(if is_simulated { 1 } else { 3 }, |side| {
+                ensure!(self.started.elapsed() < BENCHMARK_END, "time is up");
+                let mut command = self.command(["llvm", "llvm", "outboard"][side], &built.join(program));
+                command
+                    .env("LIBOMPTARGET_MAP_FORCE_ATOMIC", ["1", "0", "1"][side])
+                    .envs(is_simulated.then_some(("WORKLOAD_DIVISOR", "100")));
+                bench::measure(&mut command, workload)
+            });
+            let row = match timed {
+                Ok(_) if is_simulated => "right on all three; not timed on the test driver".into(),
+                Ok([llvm, lean, ours]) => {
+                    let verdict = if llvm / ours < target { "  short" } else { "" };
+                    format!(
+                        "{llvm:14.1}{lean:14.1}{ours:14.1}{:8.1}x{:8.1}x{target:7}x{verdict}",
+                        llvm / ours,
+                        lean / ours
+                    )
+                }
+                Err(error) => {
+                    self.failures += 1;
+                    format!("FAILED: {error:#}")
+                }
+            };
+            self.say(format!("{workload:24}{row}"))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let results = File::create(&options.results).with_context(|| options.results.display().to_string())?;
+    let mut check = Check {
+        root: options.bundle.clone(),
+        links: tempfile::tempdir()?,
+        results,
+        started: Instant::now(),
+        failures: 0,
+    };
+    let devices = check.devices()?;
+    let loads = |name: &&str| {
+        let output =
+            check.command("outboard", &check.root.join(name).join("shapes")).arg("start_time").output();
+        output
+            .is_ok_and(|output| !String::from_utf8_lossy(&output.stderr).contains("needs a driver for CUDA"))
+    };
+    let release = RELEASES
+        .map(|(_, name)| name)
+        .into_iter()
+        .find(loads)
+        .context("the driver loads none of the programs")?;
+    check.say(format!("programs: clang 19 with {release}"))?;
+    let built = check.root.join(release);
+    check.cases(
+        &built,
+        devices.lines().any(|line| line.contains("Unified shared memory") && line.ends_with("yes")),
+    )?;
+    check.benchmark(&built, devices.to_lowercase().contains("simulated"))?;
+    check.say(format!("\ntook {} s", check.started.elapsed().as_secs()))?;
+    ensure!(check.failures == 0, "{} failures; see {}", check.failures, options.results.display());
+    Ok(())
+}
