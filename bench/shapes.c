@@ -98,22 +98,7 @@ static long threads_map_fresh(void) {
   return N;
 }
 
-static long long_nowait_chain(void) {
-  enum { N = 100000 };
-  long x = 0;
-#pragma omp target data map(x)
-  {
-    start();
-    for (int i = 0; i < N; i++) {
-#pragma omp target map(x) depend(inout : x) nowait
-      { x++; }
-    }
-#pragma omp taskwait
-    stop();
-  }
-  REQUIRE(x == N);
-  return N;
-}
+static long long_nowait_chain(void) { return nowait_chain(100000); }
 
 static long teams_reduction(void) {
   enum { L = 1024 };

@@ -17,6 +17,22 @@ static int rounds(int full) {
   return divisor && atoi(divisor) > 0 ? (full - 1) / atoi(divisor) + 1 : full;
 }
 
+static long nowait_chain(int N) {
+  long x = 0;
+#pragma omp target data map(x)
+  {
+    start();
+    for (int i = 0; i < N; i++) {
+#pragma omp target map(x) depend(inout : x) nowait
+      { x++; }
+    }
+#pragma omp taskwait
+    stop();
+  }
+  REQUIRE(x == N);
+  return N;
+}
+
 struct workload { const char *name; long (*run)(void); };
 #define WORKLOAD(f) {#f, f}
 

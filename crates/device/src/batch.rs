@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{DeviceAddress, Kernel, Milestone, Shape};
+use crate::{DeviceAddress, KernelInfo, Milestone, Shape};
 
 /// Which memories the two addresses of a copy belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ pub enum Arguments {
 
 #[derive(Clone, Debug, Default)]
 pub struct Launch {
-    pub kernel: Kernel,
+    pub kernel: KernelInfo,
     pub words: Vec<u64>,
     /// How many bytes at the end of the words the kernel does not take.
     pub padding: usize,

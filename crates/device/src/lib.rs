@@ -98,7 +98,7 @@ pub struct Module(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Kernel(pub u64);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct KernelInfo {
     pub handle: Kernel,
     /// The most threads and the most dynamic shared memory that one of its teams can have.

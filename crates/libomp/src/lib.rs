@@ -84,6 +84,7 @@ functions! {
     omp_set_max_active_levels: extern "C" fn(c_int),
     __kmpc_get_target_offload: extern "C" fn() -> c_int,
     __kmpc_global_thread_num: extern "C" fn(&Ident) -> i32,
+    __kmpc_set_thread_limit: extern "C" fn(&Ident, i32, i32),
     __kmpc_serialized_parallel: unsafe extern "C" fn(&Ident, i32),
     __kmpc_end_serialized_parallel: unsafe extern "C" fn(&Ident, i32),
     __kmpc_push_num_threads: unsafe extern "C" fn(&Ident, i32, i32),

@@ -62,6 +62,10 @@ impl Runtime {
         workspace: &mut Workspace,
         bytes: usize,
     ) -> Result<DeviceAddress> {
+        // Under unified shared memory the host may follow what `omp_target_alloc` gives.
+        if context.gpu.is_some() && self.rules().unified_memory {
+            return self.allocate(context, MemoryKind::Shared, bytes);
+        }
         let stash = &mut workspace.views.of(context).stash;
         stash
             .take(bytes)

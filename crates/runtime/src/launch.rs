@@ -3,6 +3,7 @@
 use outboard_device::{Arguments, Batch, DeviceAddress, GpuInfo, Op};
 
 use crate::construct::Construct;
+use crate::early::Early;
 use crate::error::{Error, Result};
 use crate::geometry::{self, Geometry, Request};
 use crate::info::Kind;
@@ -102,10 +103,7 @@ impl Construct<'_> {
             let mut memory = self.enter(clauses, plan)?;
             memory.table.lend(loans, items, self.runtime.rules(), plan);
             if self.context.gpu.is_some() {
-                early.expect(
-                    memory.table.small_results(items, plan, crate::early::Early::LIMIT),
-                    memory.table.step(),
-                );
+                early.expect(memory.table.small_results(items, plan, Early::LIMIT), memory.table.step());
             }
         }
 
@@ -131,7 +129,7 @@ impl Construct<'_> {
             environment.write(record, region.environment, &mut plan.batch);
         }
         let launch = &mut plan.batch.launch;
-        (launch.kernel, launch.arguments, launch.padding) = (kernel.info.handle, Arguments::Direct, 0);
+        (launch.kernel, launch.arguments, launch.padding) = (kernel.info, Arguments::Direct, 0);
         (launch.is_deferred, launch.trip_count) = (region.is_nowait, region.request.trip_count);
         match (region.environment, &mut launch.words[..]) {
             (Environment::First, [first, ..]) => *first = record,

@@ -69,6 +69,7 @@ impl Case {
     pub fn suits(&self, compiler: &Compiler) -> bool {
         let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
         self.headers("SINCE").filter_map(number).all(|oldest| compiler.version >= oldest)
+            && self.headers("UNTIL").filter_map(number).all(|newest| compiler.version <= newest)
     }
 
     /// Leaves `case`, and perhaps `libcase.so`, in the folder.

@@ -8,7 +8,7 @@ use crate::{Arguments, Launch};
 /// The launch's kernel takes its words in the way that it says.
 #[inline]
 pub unsafe fn kernel(launch: &Launch) {
-    let entry = launch.kernel.0;
+    let entry = launch.kernel.handle.0;
     // SAFETY: passed on from the caller.
     unsafe {
         match launch.arguments {

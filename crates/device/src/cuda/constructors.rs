@@ -45,7 +45,7 @@ impl List {
             device.variable(module, name)?.map(|variable| variable.address).ok_or_else(|| missing(name))
         };
         let runner = named(format!("nvptx$device${}", self.kind));
-        let kernel = device.kernel(module, &runner)?.ok_or_else(|| missing(&runner))?.handle;
+        let kernel = device.kernel(module, &runner)?.ok_or_else(|| missing(&runner))?;
         let pointers = self.variables.iter().map(address).collect::<Result<Vec<_>>>()?;
         let [start, end] =
             ["start", "end"].map(|bound| address(&named(format!("__{}_array_{bound}", self.kind))));

@@ -118,18 +118,6 @@ impl Device for CudaDevice {
         }
         let own_shared_bytes = self.gpu.function_attribute(handle, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
         let shared_limit = self.info.shared_bytes_per_team.saturating_sub(own_shared_bytes);
-        // Without this, a launch can have no more than 48 KiB.
-        // SAFETY: the kernel has just been found.
-        self.gpu.within(|driver| unsafe {
-            call!(
-                driver,
-                cuFuncSetAttribute(
-                    handle,
-                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                    shared_limit as c_int
-                )
-            )
-        })?;
         let thread_limit = self.gpu.function_attribute(handle, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
         Ok(Some(KernelInfo { handle: Kernel(handle as u64), thread_limit, shared_limit }))
     }
@@ -180,7 +168,10 @@ impl Device for CudaDevice {
     unsafe fn submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
         let idle = self.idle.lock().unwrap().pop();
         let mut lane = idle.map_or_else(
-            || Stream::new(Arc::clone(&self.gpu)).map(|stream| Box::new(Lane::new(stream))),
+            || {
+                Stream::new(Arc::clone(&self.gpu), self.info.shared_bytes_per_team)
+                    .map(|stream| Box::new(Lane::new(stream)))
+            },
             Ok,
         )?;
         // SAFETY: passed on from the caller.

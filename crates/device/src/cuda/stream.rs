@@ -9,9 +9,13 @@ use super::gpu::Gpu;
 use crate::staging::{Marker, Queue, Rows};
 use crate::{DeviceAddress, Launch, MemoryKind, Result, Route};
 
+/// A kernel must opt in to more shared memory than this, its own variables included.
+const USUAL_SHARED_BYTES: u32 = 48 << 10;
+
 pub struct Stream {
     gpu: Arc<Gpu>,
     handle: Handle,
+    shared_bytes_per_team: u32,
     /// One for each [`Marker`], made on first use.
     events: [Handle; 3],
 }
@@ -25,12 +29,12 @@ macro_rules! enqueue {
 }
 
 impl Stream {
-    pub fn new(gpu: Arc<Gpu>) -> Result<Self> {
+    pub fn new(gpu: Arc<Gpu>, shared_bytes_per_team: u32) -> Result<Self> {
         let mut handle = 0;
         // SAFETY: the call fills in the handle.
         gpu.within(|driver| unsafe { call!(driver, cuStreamCreate(&mut handle, CU_STREAM_NON_BLOCKING)) })?;
         gpu.queues.fetch_add(1, Relaxed);
-        Ok(Self { gpu, handle, events: [0; 3] })
+        Ok(Self { gpu, handle, shared_bytes_per_team, events: [0; 3] })
     }
 
     fn event(&mut self, marker: Marker) -> Result<Handle> {
@@ -117,7 +121,14 @@ impl Queue for Stream {
 
     fn launch(&mut self, launch: &Launch) -> Result<()> {
         let (kernel, [x, y, z], [i, j, k], shared) =
-            (launch.kernel.0 as Handle, launch.teams, launch.threads, launch.shared_bytes);
+            (launch.kernel.handle.0 as Handle, launch.teams, launch.threads, launch.shared_bytes);
+        let limit = launch.kernel.shared_limit;
+        if shared > 0 && shared + (self.shared_bytes_per_team - limit) > USUAL_SHARED_BYTES {
+            enqueue!(
+                self,
+                cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit as i32)
+            )?;
+        }
         if launch.is_cooperative {
             let pointers: Vec<*const u64> = launch.words.iter().map(std::ptr::from_ref).collect();
             return enqueue!(

@@ -24,12 +24,14 @@ impl Item {
     /// Whether the item changes the count of the entry that it finds.
     #[inline]
     pub(super) fn counts(&self, entry: &Entry) -> bool {
+        self.counts_if((entry.begin..entry.end).contains(&self.begin))
+    }
+
+    #[inline]
+    pub(super) fn counts_if(&self, begins_in_entry: bool) -> bool {
         // The two ends of a `use_device_ptr` region need not find the same entry.
         const LOOKS_ONLY: MapFlags = MapFlags::RETURNED.union(MapFlags::MAPPER_ROOT);
-        self.has_storage()
-            || (!self.has(LOOKS_ONLY)
-                && !self.only_attaches()
-                && (entry.begin..entry.end).contains(&self.begin))
+        self.has_storage() || (!self.has(LOOKS_ONLY) && !self.only_attaches() && begins_in_entry)
     }
 }
 

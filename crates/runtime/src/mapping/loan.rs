@@ -150,7 +150,7 @@ impl Loans {
                     return false;
                 };
                 (found.entry, found.shift) = (known.entry, known.shift);
-                let is_held = matches!(known.answers, Answers::AnyUpTo { .. }) || item.has_storage();
+                let is_held = item.counts_if(matches!(known.answers, Answers::AnyUpTo { .. }));
                 if let Some(id) = known.entry.filter(|_| is_held) {
                     let Some(place) = self.slot.entries.get(borrowed) else { return false };
                     place.store(u64::from(id.serial.get()) << 32 | u64::from(id.index), Relaxed);

@@ -10,6 +10,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, RwLock};
 use std::thread::{self, JoinHandle};
 
+use outboard_libomp::OWN_LOCATION;
+
 use super::region;
 use crate::Launch;
 use crate::cpu::{call, machine};
@@ -22,9 +24,17 @@ static CALLS_LIBOMP: RwLock<BTreeMap<u64, bool>> = RwLock::new(BTreeMap::new());
 static IDLE: Mutex<Vec<Runner>> = Mutex::new(Vec::new());
 static RUNNING: AtomicU32 = AtomicU32::new(0);
 
+struct Job {
+    /// The address of a [`Launch`].
+    launch: usize,
+    /// How many threads it gets unless it asks.
+    threads: u32,
+    /// The deferred task's, which is where a `thread_limit` clause leaves its value.
+    thread_limit: i32,
+}
+
 struct Runner {
-    /// The address of a launch, and how many threads it may have.
-    launches: Sender<(usize, u32)>,
+    jobs: Sender<Job>,
     /// Whether the kernel called libomp.
     outcomes: Receiver<bool>,
     thread: JoinHandle<()>,
@@ -34,25 +44,27 @@ struct Runner {
 
 impl Runner {
     fn start() -> std::io::Result<Self> {
-        let ((launches, to_run), (ran, outcomes)) = (mpsc::channel::<(usize, u32)>(), mpsc::channel());
+        let ((jobs, to_run), (ran, outcomes)) = (mpsc::channel(), mpsc::channel());
         let omp = region::libomp();
         let thread = thread::Builder::new().stack_size((omp.kmp_get_stacksize_s)()).spawn(move || {
             let most = (omp.omp_get_max_threads)();
-            for (launch, threads) in to_run {
+            for Job { launch, threads, thread_limit } in to_run {
+                (omp.__kmpc_set_thread_limit)(&OWN_LOCATION, region::thread(omp), thread_limit);
                 (omp.omp_set_num_threads)(most.min(threads as i32));
                 // SAFETY: the sender vouches for the launch, and keeps it until it has the outcome.
                 let _ = ran.send(region::run(|| unsafe { call::kernel(&*(launch as *const Launch)) }));
             }
         })?;
         machine::unbind(&thread);
-        Ok(Self { launches, outcomes, thread, process: std::process::id() })
+        Ok(Self { jobs, outcomes, thread, process: std::process::id() })
     }
 
     fn run(self, launch: &Launch) -> bool {
         let running = RUNNING.fetch_add(1, Relaxed) + 1;
         let threads =
             if launch.trip_count < TRIPS_WORTH_A_TEAM { 1 } else { (machine::cores() / running).max(1) };
-        let sent = self.launches.send((std::ptr::from_ref(launch) as usize, threads));
+        let thread_limit = (region::libomp().omp_get_thread_limit)();
+        let sent = self.jobs.send(Job { launch: std::ptr::from_ref(launch) as usize, threads, thread_limit });
         let called =
             sent.ok().and_then(|()| self.outcomes.recv().ok()).expect("a runner ends only when dismissed");
         RUNNING.fetch_sub(1, Relaxed);
@@ -73,7 +85,7 @@ fn idle_runner() -> Option<Runner> {
 /// As for [`call::kernel`].
 #[inline(never)]
 pub unsafe fn run(launch: &Launch) {
-    let known = CALLS_LIBOMP.read().unwrap().get(&launch.kernel.0).copied();
+    let known = CALLS_LIBOMP.read().unwrap().get(&launch.kernel.handle.0).copied();
     let runner = (known != Some(false)).then(|| idle_runner().or_else(|| Runner::start().ok())).flatten();
     let called = match runner {
         Some(runner) => runner.run(launch),
@@ -81,15 +93,15 @@ pub unsafe fn run(launch: &Launch) {
         None => region::run(|| unsafe { call::kernel(launch) }),
     };
     if known.is_none_or(|known| called && !known) {
-        *CALLS_LIBOMP.write().unwrap().entry(launch.kernel.0).or_default() |= called;
+        *CALLS_LIBOMP.write().unwrap().entry(launch.kernel.handle.0).or_default() |= called;
     }
 }
 
 /// Forgets all kernels and ends the idle threads, which libomp would not survive a hard pause with.
 pub fn reset() {
     CALLS_LIBOMP.write().unwrap().clear();
-    while let Some(Runner { launches, thread, .. }) = idle_runner() {
-        drop(launches);
+    while let Some(Runner { jobs, thread, .. }) = idle_runner() {
+        drop(jobs);
         let _ = thread.join();
     }
 }

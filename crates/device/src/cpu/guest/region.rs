@@ -21,7 +21,7 @@ enum State {
     Plain,
     /// In a kernel that has not called libomp yet.
     Undecided,
-    Isolated,
+    Isolated(Isolation),
 }
 
 thread_local!(static STATE: Cell<State> = const { Cell::new(State::Plain) });
@@ -41,10 +41,8 @@ pub fn run(kernel: impl FnOnce()) -> bool {
         let outer = state.replace(State::Undecided);
         kernel();
         let last = state.replace(outer);
-        if last == State::Isolated {
-            let omp = libomp();
-            // SAFETY: `prepare` opened the region on this thread, and the kernel has closed its own.
-            unsafe { (omp.__kmpc_end_serialized_parallel)(&OWN_LOCATION, thread(omp)) };
+        if let State::Isolated(isolation) = last {
+            isolation.end();
         }
         last != State::Undecided
     })
@@ -65,34 +63,48 @@ pub extern "C" fn prepare() {
         let needed = CHANGES_SETTINGS.load(Relaxed)
             || (omp.omp_get_level)() > 0
             || (omp.omp_get_max_threads)() > THREAD_LIMIT.load(Relaxed);
-        STATE.set(if needed { State::Isolated } else { State::Plain });
-        if needed {
-            isolate(omp);
-        }
+        STATE.set(if needed { State::Isolated(Isolation::begin()) } else { State::Plain });
     }
 }
 
-fn isolate(omp: &Libomp) {
-    let threads = (omp.omp_get_max_threads)().min(THREAD_LIMIT.load(Relaxed));
-    let width = Outside::read(omp).width.saturating_mul((omp.omp_get_num_threads)());
-    // SAFETY: the caller closes the region.
-    unsafe { (omp.__kmpc_serialized_parallel)(&OWN_LOCATION, thread(omp)) };
-    Outside { levels: (omp.omp_get_level)(), active_levels: (omp.omp_get_active_level)(), width }
-        .publish(omp);
-    // A list in OMP_NUM_THREADS moves on by one with each level.
-    if (omp.omp_get_max_threads)() != threads {
-        (omp.omp_set_num_threads)(threads);
+/// A serialised parallel region that this thread has opened.
+#[derive(Clone, Copy, PartialEq)]
+struct Isolation {
+    /// Inside another serialised region, libomp does not restore this setting.
+    default_device: c_int,
+}
+
+impl Isolation {
+    fn begin() -> Self {
+        let omp = libomp();
+        let default_device = (omp.omp_get_default_device)();
+        let threads = (omp.omp_get_max_threads)().min(THREAD_LIMIT.load(Relaxed));
+        let width = Outside::read(omp).width.saturating_mul((omp.omp_get_num_threads)());
+        // SAFETY: `end` closes the region.
+        unsafe { (omp.__kmpc_serialized_parallel)(&OWN_LOCATION, thread(omp)) };
+        Outside { levels: (omp.omp_get_level)(), active_levels: (omp.omp_get_active_level)(), width }
+            .publish(omp);
+        // A list in OMP_NUM_THREADS moves on by one with each level.
+        if (omp.omp_get_max_threads)() != threads {
+            (omp.omp_set_num_threads)(threads);
+        }
+        Self { default_device }
+    }
+
+    fn end(self) {
+        let omp = libomp();
+        // SAFETY: `begin` opened the region on this thread, and the kernel has closed its own.
+        unsafe { (omp.__kmpc_end_serialized_parallel)(&OWN_LOCATION, thread(omp)) };
+        (omp.omp_set_default_device)(self.default_device);
     }
 }
 
 /// Runs the body of a league's only team. libomp shares out `distribute` loops among the threads of
 /// the region around the current one, which after `prepare` is serial too.
 pub fn as_only_team(body: impl FnOnce()) {
-    let omp = libomp();
-    isolate(omp);
+    let isolation = Isolation::begin();
     body();
-    // SAFETY: the region was opened just above.
-    unsafe { (omp.__kmpc_end_serialized_parallel)(&OWN_LOCATION, thread(omp)) };
+    isolation.end();
 }
 
 /// The parallel regions around a kernel, which it must not see.
