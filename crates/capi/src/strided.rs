@@ -43,7 +43,8 @@ fn record_count(
         (last as u64 + 1 == size && is_element(record(last))) || (ends_a_length && !count_goes_on())
     };
     let last = (1..=MAX_DIMENSIONS).find(is_last)?;
-    let is_doubtful = record(last).count == 1 && fits(last + 1, last);
+    // A length of a few bytes can pass for a count. The clause's text settles that.
+    let is_doubtful = fits(last + 1, last);
     let named = is_doubtful.then(|| (named_dimensions().max(last)..=MAX_DIMENSIONS).find(is_last)).flatten();
     Some(named.unwrap_or(last) + 1)
 }
@@ -116,7 +117,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 2000, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 5000, ..crate::seeded() })]
 
         #[test]
         fn every_compiler_s_records_select_the_section(
