@@ -143,7 +143,7 @@ static long triad(void) {
 #pragma omp target data map(from : a[:L]) map(to : b[:L], c[:L])
   for (int i = -1; i < N; i++) {
     if (i == 0) start();
-#pragma omp target teams distribute parallel for simd
+#pragma omp target teams distribute parallel for
     for (long j = 0; j < L; j++) a[j] = b[j] + 3 * c[j];
     stop();
   }

@@ -153,6 +153,7 @@ impl Construct<'_> {
     }
 
     /// Chooses the grid and the shared memory of a launch on a GPU.
+    #[inline(never)]
     fn configure(
         self,
         region: &Region,

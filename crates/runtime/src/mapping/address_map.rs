@@ -5,6 +5,7 @@
 //! their storage is reused: a steady state allocates nothing.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 const WIDTH: usize = 32;
 
@@ -40,13 +41,15 @@ impl<V: Copy + Default> Node<V> {
     }
 
     #[inline]
-    fn remove(&mut self, at: usize) {
-        if at + 1 < self.len {
-            self.keys.copy_within(at + 1..self.len, at);
-            self.values.copy_within(at + 1..self.len, at);
+    fn remove(&mut self, gone: Range<usize>) {
+        if gone.end < self.len {
+            self.keys.copy_within(gone.end..self.len, gone.start);
+            self.values.copy_within(gone.end..self.len, gone.start);
         }
-        self.len -= 1;
-        self.keys[self.len] = usize::MAX;
+        for _ in gone {
+            self.len -= 1;
+            self.keys[self.len] = usize::MAX;
+        }
     }
 }
 
@@ -219,7 +222,7 @@ impl<V: Copy + Default> AddressMap<V> {
         let leaf = &mut self.leaves.nodes[finger.leaf as usize];
         let at = leaf.rank(key).checked_sub(1).filter(|&at| leaf.keys[at] == key)?;
         let value = leaf.values[at];
-        leaf.remove(at);
+        leaf.remove(at..at + 1);
         if at == 0 && self.height > 0 {
             self.repair(key);
         }
@@ -233,10 +236,7 @@ impl<V: Copy + Default> AddressMap<V> {
             let leaf = &mut self.leaves.nodes[finger.leaf as usize];
             let (from, to, lowest) =
                 (first.checked_sub(1).map_or(0, |before| leaf.rank(before)), leaf.rank(last), leaf.keys[0]);
-            leaf.keys.copy_within(to..leaf.len, from);
-            leaf.values.copy_within(to..leaf.len, from);
-            leaf.len -= to - from;
-            leaf.keys[leaf.len..].fill(usize::MAX);
+            leaf.remove(from..to);
             if from > 0 || to == 0 || self.height == 0 {
                 return;
             }
@@ -266,7 +266,7 @@ impl<V: Copy + Default> AddressMap<V> {
         match self.first_key(child, height - 1) {
             Some(first) => self.branches.nodes[node as usize].keys[at] = first,
             None => {
-                self.branches.nodes[node as usize].remove(at);
+                self.branches.nodes[node as usize].remove(at..at + 1);
                 if height == 1 { &mut self.leaves.unused } else { &mut self.branches.unused }.push(child);
             }
         }

@@ -109,7 +109,10 @@ impl Table {
     ) -> Result<Option<EntryId>> {
         let range = item.range();
         super::prefetch(item.begin);
-        let nearest = self.recent(*recent, &range).or_else(|| self.last_indexed(&range));
+        let nearest = match self.recent(*recent, &range) {
+            None => self.last_indexed(&range),
+            found => found,
+        };
         let id = match nearest {
             Some((id, entry)) if entry.contains(&range) && entry.lifetime != Lifetime::Leaving => {
                 *recent.insert(id)
