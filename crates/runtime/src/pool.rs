@@ -39,6 +39,20 @@ pub struct Block {
     source: Source,
 }
 
+impl Block {
+    /// The index of the slab that the block was cut from.
+    #[inline]
+    pub fn slab(&self) -> Option<usize> {
+        if let Source::Slab(index) = self.source { Some(index) } else { None }
+    }
+
+    /// The block whose address and [`Block::slab`] these were.
+    #[inline]
+    pub fn in_slab(slab: usize, address: DeviceAddress) -> Self {
+        Self { address, source: Source::Slab(slab) }
+    }
+}
+
 #[derive(Debug)]
 enum Source {
     Slab(usize),

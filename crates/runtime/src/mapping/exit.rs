@@ -20,9 +20,6 @@ impl Table {
                 found.entry = self.find_leaving_item(item, rules)?;
                 if let Some(entry) = found.entry.and_then(|id| self.entry(id)) {
                     super::prefetch(entry.device(item.begin) as usize);
-                    // SAFETY: an entry's block exists. Checking that would wait for the very miss.
-                    let block = entry.block.map(|block| unsafe { self.blocks.get_unchecked(block.index()) });
-                    block.inspect(|&block| super::prefetch(std::ptr::from_ref(block) as usize));
                 }
                 if item.pointer != 0 {
                     found.holder = self.containing(item.pointer..item.pointer + POINTER).map(|(id, _)| id);
@@ -119,9 +116,11 @@ impl Table {
             let is_last = entry.lifetime == Lifetime::Leaving && entry.pending == own;
             if is_last || item.has(MapFlags::ALWAYS) {
                 self.transfer(entry, item.range(), Route::DeviceToHost, item.name, plan);
-                if let Some(block) = entry.block.filter(|_| !is_last) {
-                    self.blocks[block.index()].users += 1;
-                    plan.pinned.push(block);
+                let (address, found) = (entry.device(entry.begin), plan.found[index].entry);
+                if let Some(id) = found.filter(|_| !is_last)
+                    && let Some(lease) = &mut self.entries[id.index as usize].lease
+                {
+                    plan.pinned.push((self.blocks.share(lease, address), address));
                 }
             }
         }
@@ -139,8 +138,8 @@ impl Table {
             }
             self.remove(id, pool);
         }
-        for block in plan.pinned.drain(..) {
-            self.release_block(block, pool);
+        for (lease, address) in plan.pinned.drain(..) {
+            self.blocks.release(lease, address, pool);
         }
     }
 }

@@ -9,6 +9,7 @@
 //! constructs, so they form no cycle.
 
 mod address_map;
+mod blocks;
 mod enter;
 mod exit;
 mod loan;

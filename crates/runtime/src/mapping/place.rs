@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use outboard_device::{ALLOCATION_ALIGNMENT, DeviceAddress};
 
+use super::blocks::Lease;
 use super::plan::Plan;
-use super::table::{BlockId, Entry, EntryId, SharedBlock, Table};
+use super::table::{Entry, EntryId, Table};
 use crate::error::Data;
 use crate::event::Event;
 use crate::item::{Item, MapFlags};
@@ -63,22 +64,24 @@ impl Table {
     pub fn place(&mut self, plan: &mut Plan, pool: &mut Pool) -> Result<(), Shortfall> {
         while plan.placed < plan.born.len() {
             let (entries, bytes) = self.measure(&plan.born[plan.placed..]);
-            if bytes > 0 {
+            let group = &plan.born[plan.placed..][..entries];
+            // An entry is gone already if its library has been closed meanwhile.
+            let mut members = group.iter().filter_map(|&id| self.entry(id));
+            if let Some(first) = members.next() {
                 let block = pool.take(bytes)?;
-                let (start, mut next) = (block.address, block.address);
-                let (slot, mut users) = (BlockId::new(self.blocks.vacant_key()), 0);
-                for &id in &plan.born[plan.placed..][..entries] {
+                let (start, users) = (block.address, 1 + members.count());
+                let (mut next, first) = (start, start + first.offset_from(start) as u64);
+                let lease = self.blocks.lease(block, users, first);
+                for &id in group {
                     let Some(entry) = self.entry_mut(id) else { continue };
                     let device = next + entry.offset_from(next) as u64;
-                    (entry.shift, entry.block) = (device.wrapping_sub(entry.begin as u64), Some(slot));
+                    (entry.shift, entry.lease) = (device.wrapping_sub(entry.begin as u64), Some(lease));
                     next = device + entry.size() as u64;
-                    users += 1;
                     plan.recorder.record(|| Event::Created(entry.mapping()));
                 }
                 if users > 1 {
                     plan.batch.unset.push(start..next);
                 }
-                self.blocks.insert(SharedBlock { block, users });
             }
             plan.placed += entries;
         }
@@ -108,13 +111,13 @@ impl Table {
 
     /// A range of one block, of at most `limit` bytes, with new entries that the exit would copy back.
     pub fn small_results(&self, items: &[Item], plan: &Plan, limit: u64) -> Option<Range<DeviceAddress>> {
-        let mut results: Option<(usize, Range<DeviceAddress>)> = None;
+        let mut results: Option<(Lease, Range<DeviceAddress>)> = None;
         for (_, found) in items.iter().zip(&plan.found).filter(|(item, _)| item.has(MapFlags::FROM)) {
             let Some(entry) = found.entry.and_then(|id| self.entry(id)).filter(|entry| plan.made(entry))
             else {
                 continue;
             };
-            let (block, own) = (entry.block?.index(), entry.device(entry.begin)..entry.device(entry.end));
+            let (block, own) = (entry.lease?, entry.device(entry.begin)..entry.device(entry.end));
             let (first_block, so_far) = results.clone().unwrap_or((block, own.clone()));
             let both = so_far.start.min(own.start)..so_far.end.max(own.end);
             // Unless all come early, the exit must wait for the device anyway.

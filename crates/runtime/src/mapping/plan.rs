@@ -2,7 +2,8 @@
 
 use outboard_device::{Batch, DeviceAddress, Milestone, Timeline};
 
-use super::table::{BlockId, Entry, EntryId};
+use super::blocks::Lease;
+use super::table::{Entry, EntryId};
 use crate::event::Recorder;
 
 /// Where one item is.
@@ -44,7 +45,7 @@ pub struct Plan {
     pub(super) placed: usize,
     pub(super) dying: Vec<EntryId>,
     /// Blocks that the batch reads although their entries stay with others.
-    pub(super) pinned: Vec<BlockId>,
+    pub(super) pinned: Vec<(Lease, DeviceAddress)>,
     timeline: &'static Timeline,
     promise: Option<Milestone>,
 }

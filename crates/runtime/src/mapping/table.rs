@@ -7,10 +7,11 @@ use outboard_device::{DeviceAddress, Milestone};
 use slab::Slab;
 
 use super::address_map::AddressMap;
+use super::blocks::{Blocks, Lease};
 use super::loan::Lender;
 use crate::error::{Data, Error, Result};
 use crate::event::Mapping;
-use crate::pool::{Block, Pool};
+use crate::pool::Pool;
 use crate::source::SourceText;
 
 pub(super) const POINTER: usize = size_of::<u64>();
@@ -53,7 +54,7 @@ pub(super) struct Entry {
     pub lent_in: u32,
     pub pending: Option<Milestone>,
     pub name: SourceText,
-    pub block: Option<BlockId>,
+    pub lease: Option<Lease>,
     pub lifetime: Lifetime,
     /// Begins at the start of a whole object, so any stricter alignment suits it too.
     pub is_whole: bool,
@@ -88,28 +89,6 @@ impl Entry {
     }
 }
 
-/// One more than an index of [`Table::blocks`].
-#[derive(Clone, Copy)]
-pub(super) struct BlockId(NonZeroU32);
-
-impl BlockId {
-    #[inline]
-    pub fn new(index: usize) -> Self {
-        Self(NonZeroU32::MIN.saturating_add(index as u32))
-    }
-
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0.get() as usize - 1
-    }
-}
-
-/// Device memory for one or more entries.
-pub(super) struct SharedBlock {
-    pub block: Block,
-    pub users: u32,
-}
-
 /// What the index knows of an entry.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Indexed {
@@ -123,7 +102,7 @@ pub struct Table {
     /// From each entry's first host address. Indexed entries never overlap.
     pub(super) index: AddressMap<Indexed>,
     pub(super) entries: Slab<Entry>,
-    pub(super) blocks: Slab<SharedBlock>,
+    pub(super) blocks: Blocks,
     /// From the host address of each attached pointer to its value on the device.
     pub(super) attachments: AddressMap<DeviceAddress>,
     pub(super) lender: Lender,
@@ -245,7 +224,7 @@ impl Table {
             lent_in: 0,
             pending: None,
             name,
-            block: None,
+            lease: None,
             lifetime,
             is_whole: false,
             has_attachments: false,
@@ -264,20 +243,11 @@ impl Table {
 
     #[inline(always)]
     pub(super) fn remove(&mut self, id: EntryId, pool: &mut Pool) {
-        let Some(&Entry { begin, block, .. }) = self.entry(id) else { return };
+        let Some(&Entry { begin, shift, lease, .. }) = self.entry(id) else { return };
         self.unindex(id, begin);
         self.entries.remove(id.index as usize);
-        if let Some(block) = block {
-            self.release_block(block, pool);
-        }
-    }
-
-    #[inline]
-    pub(super) fn release_block(&mut self, block: BlockId, pool: &mut Pool) {
-        let shared = &mut self.blocks[block.index()];
-        shared.users -= 1;
-        if shared.users == 0 {
-            pool.give(self.blocks.remove(block.index()).block);
+        if let Some(lease) = lease {
+            self.blocks.release(lease, shift.wrapping_add(begin as u64), pool);
         }
     }
 
