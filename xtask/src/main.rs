@@ -86,13 +86,15 @@ fn test() -> Result<()> {
     example()
 }
 
-fn simulate(command: &[OsString]) -> Result<()> {
+/// `LD_LIBRARY_PATH` with these folders in front.
+fn library_path(folders: impl IntoIterator<Item = PathBuf>) -> Result<OsString> {
     let inherited = std::env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
-    let path = [cuda::test_driver()?].into_iter().chain(inherited.iter().flat_map(std::env::split_paths));
-    let error = Command::new(&command[0])
-        .args(&command[1..])
-        .env("LD_LIBRARY_PATH", std::env::join_paths(path)?)
-        .exec();
+    Ok(std::env::join_paths(folders.into_iter().chain(inherited.iter().flat_map(std::env::split_paths)))?)
+}
+
+fn simulate(command: &[OsString]) -> Result<()> {
+    let path = library_path([cuda::test_driver()?])?;
+    let error = Command::new(&command[0]).args(&command[1..]).env("LD_LIBRARY_PATH", path).exec();
     Err(error).with_context(|| format!("cannot run {}", command[0].display()))
 }
 

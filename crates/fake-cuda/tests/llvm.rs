@@ -6,13 +6,14 @@ use std::path::Path;
 use std::process::Command;
 
 use common::{on_test_driver, source, succeed};
-use outboard_testkit::cuda::{Release, Toolkit};
+use outboard_testkit::Compiler;
+use outboard_testkit::cuda::Release;
 use tempfile::TempPath;
 
 fn build(name: &str, release: Release, sms: &[u32], level: &str) -> TempPath {
     let program = tempfile::NamedTempFile::new().unwrap().into_temp_path();
-    let toolkit = Toolkit::provision(release).unwrap();
-    succeed(toolkit.compiler(&source(name), sms).args([level, "-lm", "-o"]).arg(&program));
+    let compiler = Compiler::nvidia(release, sms).unwrap();
+    succeed(compiler.command(&source(name)).args([level, "-lm", "-o"]).arg(&program));
     program
 }
 

@@ -6,12 +6,14 @@
 
 mod provision;
 
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use provision::{WORKSPACE, ensure_folder, link_installed, run, target_folder};
+use anyhow::Result;
+use provision::{ensure_folder, link_installed, target_folder};
+
+use crate::{succeed, workspace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Release {
@@ -30,7 +32,7 @@ pub struct Toolkit {
 
 impl Toolkit {
     /// Downloads the parts with `pip` and `apt-get`, unless they are there already.
-    pub fn provision(release: Release) -> io::Result<Self> {
+    pub fn provision(release: Release) -> Result<Self> {
         let cuda = match release {
             Release::Cuda12 => provision::cuda12()?,
             Release::Cuda13 => provision::cuda13()?,
@@ -60,32 +62,24 @@ impl Toolkit {
         flags.extend((self.release == Release::Cuda12).then(|| "-foffload-lto".into()));
         flags
     }
-
-    /// A command that builds a C or C++ file. The caller adds the optimisation level and the output.
-    pub fn compiler(&self, source: &Path, sms: &[u32]) -> Command {
-        let is_c = source.extension().is_some_and(|extension| extension == "c");
-        let mut command = Command::new(if is_c { "clang-19" } else { "clang++-19" });
-        command.args(self.flags(sms)).arg(source);
-        command
-    }
 }
 
 /// Builds the test driver, and gives a folder for `LD_LIBRARY_PATH` with `libcuda.so` and `libcuda.so.1`.
-pub fn test_driver() -> io::Result<PathBuf> {
+pub fn test_driver() -> Result<PathBuf> {
     let cargo = std::env::var_os("CARGO").unwrap_or("cargo".into());
     let mut build = Command::new(cargo);
     build
         .args(["build", "--release", "--package", "outboard-fake-cuda", "--target-dir"])
         .arg(target_folder());
-    run(build.current_dir(WORKSPACE))?;
+    succeed(build.current_dir(workspace()))?;
     ensure_folder("test-driver", |folder, _| {
         symlink("../../release/libfake_cuda.so", folder.join("libcuda.so.1"))?;
-        symlink("libcuda.so.1", folder.join("libcuda.so"))
+        Ok(symlink("libcuda.so.1", folder.join("libcuda.so"))?)
     })
 }
 
 /// A folder for `LD_LIBRARY_PATH` through which programs from clang 19 run on LLVM 22's runtime.
-pub fn llvm22_runtime() -> io::Result<PathBuf> {
+pub fn llvm22_runtime() -> Result<PathBuf> {
     ensure_folder("llvm22-runtime", |folder, _| {
         link_installed("/usr/lib/llvm-22/lib/libomptarget.so.22.1", &folder.join("libomptarget.so.19.1"))?;
         // The runtime opens libomp by this name. It must find the copy that is loaded already.

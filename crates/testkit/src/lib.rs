@@ -24,7 +24,7 @@ pub fn succeed(command: &mut Command) -> Result<Output> {
         output.status.success(),
         "{command:?}: {}\n{}",
         output.status,
-        String::from_utf8_lossy(&output.stderr)
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
     );
     Ok(output)
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use outboard_testkit::{Case, Runner, succeed};
 
 use super::{LOADER, RELEASES};
-use crate::bench;
+use crate::{bench, library_path};
 
 /// Nothing starts after these times, and nothing runs longer than `SECONDS_EACH`: 8 minutes in all.
 const CASES_END: Duration = Duration::from_secs(150);
@@ -46,10 +46,7 @@ impl Check {
     /// The words that start a program on one of the runtimes.
     fn prefix(&self, runtime: &str) -> Vec<OsString> {
         let own = [self.root.join(runtime), self.root.join("lib"), self.links.path().into()];
-        let inherited = std::env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
-        let path =
-            std::env::join_paths(own.into_iter().chain(inherited.iter().flat_map(std::env::split_paths)));
-        vec![self.root.join(LOADER).into(), "--library-path".into(), path.unwrap_or_default()]
+        vec![self.root.join(LOADER).into(), "--library-path".into(), library_path(own).unwrap_or_default()]
     }
 
     fn command(&self, runtime: &str, program: &Path) -> Command {

@@ -23,8 +23,6 @@ pub fn on_test_driver(program: &Path) -> Command {
 /// Gives what the command wrote to its standard output and error.
 #[track_caller]
 pub fn succeed(command: &mut Command) -> (String, String) {
-    let output = command.output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
-    (stdout, stderr)
+    let output = outboard_testkit::succeed(command).unwrap();
+    [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap()).into()
 }
