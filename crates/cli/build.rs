@@ -36,9 +36,10 @@ fn main() {
     hasher.write(&library);
     println!("cargo::rustc-env=LIBRARY_HASH={:016x}", hasher.finish());
     fs::write(out.join("libomptarget.so"), library).expect("OUT_DIR is writable");
-    for input in
-        ["Cargo.toml", "Cargo.lock", "crates/capi", "crates/device", "crates/libomp", "crates/runtime"]
-    {
+    for input in ["capi", "check", "device", "libomp", "record", "runtime", "worker"] {
+        println!("cargo::rerun-if-changed={}", root.join("crates").join(input).display());
+    }
+    for input in ["Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
 }

@@ -15,12 +15,8 @@ fn allocate(routine: Routine, kind: MemoryKind, bytes: usize, device: c_int) -> 
         // SAFETY: `malloc` has no preconditions.
         Place::Host => Ok(unsafe { libc::malloc(bytes) } as usize),
         Place::Device(context) => {
-            let allocated = match kind {
-                MemoryKind::Device => {
-                    Workspace::with(|workspace| runtime().allocate_near(context, workspace, bytes))
-                }
-                _ => runtime().allocate(context, kind, bytes),
-            };
+            let allocated =
+                Workspace::with(|workspace| runtime().allocate_near(context, workspace, kind, bytes));
             match allocated {
                 // Programs probe for how much they can get, so null is the whole answer.
                 Err(error) if matches!(*error, Error::OutOfMemory { .. }) => Ok(0),
@@ -44,7 +40,7 @@ unsafe fn free(routine: Routine, pointer: usize, device: c_int) {
             unsafe { libc::free(pointer as _) };
             Ok(())
         }
-        Place::Device(context) if Workspace::with(|workspace| context.free_near(workspace, pointer as u64)) => Ok(()),
+        Place::Device(context) if Workspace::with(|workspace| runtime().free_near(context, workspace, pointer as u64)) => Ok(()),
         Place::Device(_) => Err(Error::misuse(format!(
             "{pointer:#x} is not an allocation on this device\nFree each allocation once, on the device that it came from."
         ))),
@@ -53,14 +49,12 @@ unsafe fn free(routine: Routine, pointer: usize, device: c_int) {
 
 macro_rules! allocators {
     ($($allocate:ident, $free:ident: $kind:ident;)*) => {$(
-        #[unsafe(no_mangle)]
         pub extern "C" fn $allocate(bytes: usize, device: c_int) -> usize {
             allocate(Routine(stringify!($allocate)), MemoryKind::$kind, bytes, device)
         }
 
         /// # Safety
         /// The pointer is null, or came from the matching call for this device.
-        #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $free(pointer: usize, device: c_int) {
             // SAFETY: passed on from the caller.
             unsafe { free(Routine(stringify!($free)), pointer, device) }

@@ -75,7 +75,6 @@ fn address(location: Option<&Ident>) -> usize {
 
 /// # Safety
 /// The arguments are a compiler's.
-#[unsafe(no_mangle)]
 pub unsafe extern "C" fn __tgt_target_kernel(
     location: Option<&Ident>,
     device: i64,
@@ -133,7 +132,14 @@ enum Directive {
 /// # Safety
 /// The arguments are a compiler's.
 #[inline(always)]
-unsafe fn data(directive: Directive, location: Option<&Ident>, device: i64, count: usize, maps: &Maps) {
+unsafe fn data(
+    directive: Directive,
+    is_nowait: bool,
+    location: Option<&Ident>,
+    device: i64,
+    count: usize,
+    maps: &Maps,
+) {
     // SAFETY: passed on from the caller.
     unsafe {
         on_device(
@@ -142,6 +148,7 @@ unsafe fn data(directive: Directive, location: Option<&Ident>, device: i64, coun
             #[inline(always)]
             |construct, workspace| {
                 maps.decode(count, directive == Directive::Enter, address(location), &mut workspace.clauses)?;
+                workspace.clauses.is_nowait = is_nowait;
                 let mut bases = maps.returned(count);
                 match directive {
                     Directive::Enter => construct.enter_data(workspace, |address| {
@@ -157,10 +164,9 @@ unsafe fn data(directive: Directive, location: Option<&Ident>, device: i64, coun
 
 /// The `nowait` calls have four more arguments, for dependences, which compilers leave empty.
 macro_rules! data_calls {
-    ($($name:ident: $directive:ident,)*) => {$(
+    ($($name:ident: $directive:ident $is_nowait:literal,)*) => {$(
         /// # Safety
         /// The arguments are a compiler's.
-        #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(
             location: Option<&Ident>,
             device: i64,
@@ -174,16 +180,16 @@ macro_rules! data_calls {
         ) {
             let maps = Maps { bases, begins, sizes, types, names, mappers };
             // SAFETY: passed on from the caller.
-            unsafe { data(Directive::$directive, location, device, count as usize, &maps) }
+            unsafe { data(Directive::$directive, $is_nowait, location, device, count as usize, &maps) }
         }
     )*};
 }
 
 data_calls! {
-    __tgt_target_data_begin_mapper: Enter,
-    __tgt_target_data_begin_nowait_mapper: Enter,
-    __tgt_target_data_end_mapper: Exit,
-    __tgt_target_data_end_nowait_mapper: Exit,
-    __tgt_target_data_update_mapper: Update,
-    __tgt_target_data_update_nowait_mapper: Update,
+    __tgt_target_data_begin_mapper: Enter false,
+    __tgt_target_data_begin_nowait_mapper: Enter true,
+    __tgt_target_data_end_mapper: Exit false,
+    __tgt_target_data_end_nowait_mapper: Exit true,
+    __tgt_target_data_update_mapper: Update false,
+    __tgt_target_data_update_nowait_mapper: Update true,
 }

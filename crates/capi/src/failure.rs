@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use outboard_runtime::event::{Activity, Kind};
 use outboard_runtime::report::{self, Origin};
-use outboard_runtime::{Context, Error, Place, Result};
+use outboard_runtime::{Clauses, Context, Error, Place, Result, Runtime, SourceText, is_observed};
 
-use crate::runtime;
+use crate::{RUNTIME, runtime};
 
 /// Reports an error and ends the program, as a construct has no way to fail.
 #[cold]
@@ -23,6 +24,7 @@ pub fn fatal(origin: Origin, device: Option<&Context>, error: &Error) -> ! {
     report::error(origin, device, error);
     // What the program has printed should not be lost, but a stream may be locked for good.
     let _ = std::thread::Builder::new().spawn(abort_soon);
+    RUNTIME.get().into_iter().for_each(Runtime::finish_observers);
     // SAFETY: a null stream means all of them.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     std::process::abort()
@@ -36,7 +38,7 @@ impl Routine {
     /// For a routine that can tell its caller that it failed: reports the error, and gives `None`.
     #[inline(always)]
     pub fn try_on<T>(self, device: i32, work: impl FnOnce(Place<'static>) -> Result<T>) -> Option<T> {
-        on(device, work)
+        on(self, device, work)
             .map_err(|(device, error)| report::error(Origin::Routine(self.0), device, &error))
             .ok()
     }
@@ -44,17 +46,29 @@ impl Routine {
     /// For a routine that cannot.
     #[inline(always)]
     pub fn on<T>(self, device: i32, work: impl FnOnce(Place<'static>) -> Result<T>) -> T {
-        on(device, work).unwrap_or_else(|(device, error)| fatal(Origin::Routine(self.0), device, &error))
+        on(self, device, work)
+            .unwrap_or_else(|(device, error)| fatal(Origin::Routine(self.0), device, &error))
     }
 }
 
 #[inline(always)]
 fn on<T>(
+    routine: Routine,
     device: i32,
     work: impl FnOnce(Place<'static>) -> Result<T>,
 ) -> std::result::Result<T, (Option<&'static Context>, Box<Error>)> {
     let place = runtime().place(device.into()).map_err(|error| (None, error))?;
-    work(place).map_err(|error| (place.device(), error))
+    let outer = is_observed().then(|| begin(routine, place));
+    let outcome = work(place);
+    outer.into_iter().for_each(|outer| runtime().end(outer));
+    outcome.map_err(|error| (place.device(), error))
+}
+
+#[cold]
+fn begin(routine: Routine, place: Place) -> Option<Activity> {
+    let device = place.device().map(Context::number);
+    let activity = Activity::new(Kind::Routine(routine.0), device, SourceText::default(), false);
+    runtime().begin(activity, &Clauses::default())
 }
 
 /// 0 for success, as OpenMP's routines have it.

@@ -4,23 +4,29 @@
 //! turns the outcome into a C value. A panic aborts; it never unwinds into C.
 
 mod allocators;
+mod callers;
+mod check;
 mod constructs;
 mod control;
 mod entries;
 mod failure;
 mod heap;
 mod host_module;
+mod interop;
 mod kernel_language;
 mod maps;
 mod memory;
 mod queries;
+mod record;
 mod registration;
 mod strided;
 mod tasks;
 
 use std::sync::OnceLock;
 
+use outboard_device::Backend;
 use outboard_libomp::Libomp;
+use outboard_runtime::event::Observer;
 use outboard_runtime::report::Origin;
 use outboard_runtime::{Error, Policy, Runtime, Settings, backends};
 
@@ -38,11 +44,25 @@ static AT_EXIT: extern "C" fn() = {
 
 #[inline]
 fn runtime() -> &'static Runtime {
-    RUNTIME.get_or_init(|| {
-        let settings = Settings::from_environment();
-        let backends = backends(&settings);
-        Runtime::new(settings, backends, policy)
-    })
+    RUNTIME.get_or_init(start)
+}
+
+/// What the runtime is made of. Each tool that the settings ask for changes it.
+struct Setup {
+    settings: Settings,
+    backends: Vec<Box<dyn Backend>>,
+    observers: Vec<&'static dyn Observer>,
+}
+
+#[cold]
+fn start() -> Runtime {
+    let settings = Settings::from_environment();
+    let mut setup = Setup { backends: backends(&settings), settings, observers: Vec::new() };
+    check::install(&mut setup);
+    record::install(&mut setup);
+    let runtime = Runtime::new(setup.settings, setup.backends, policy);
+    setup.observers.into_iter().for_each(|observer| runtime.add_observer(observer));
+    runtime
 }
 
 #[inline]

@@ -134,7 +134,6 @@ macro_rules! with_async_twin {
     ($name:ident, $twin:ident, ($($argument:ident: $type:ty),*) -> $result:ty, |$routine:ident, $later:ident| $body:expr) => {
         /// # Safety
         /// The arguments are as OpenMP demands.
-        #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             let ($routine, $later) = (Routine(stringify!($name)), None::<DependObjects>);
             // SAFETY: passed on from the caller.
@@ -143,7 +142,6 @@ macro_rules! with_async_twin {
 
         /// # Safety
         /// The arguments are as OpenMP demands.
-        #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $twin($($argument: $type,)* count: c_int, objects: *const *const c_void) -> $result {
             let ($routine, $later) = (Routine(stringify!($twin)), Some(DependObjects { count, objects }));
             // SAFETY: passed on from the caller.
@@ -186,12 +184,12 @@ with_async_twin!(
     omp_target_memset,
     omp_target_memset_async,
     (to: usize, value: c_int, bytes: usize, device: c_int) -> usize,
-    |routine, later| routine.on(device, |_| {
+    |routine, later| routine.on(device, |place| {
         let fill = move |place| Workspace::with(|workspace| runtime().fill(workspace, (place, to as u64), value as u8, bytes));
         match later {
             _ if to == 0 => {}
             _ if to.checked_add(bytes).is_none_or(|end| end > isize::MAX as usize) => return Err(overflow()),
-            None => routine.on(device, fill),
+            None => fill(place)?,
             Some(objects) => tasks::spawn(objects, move || routine.on(device, fill))?,
         }
         Ok(to)

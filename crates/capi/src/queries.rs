@@ -74,17 +74,14 @@ fn mapped(place: Place, pointer: usize) -> Result<Option<usize>> {
     }
 }
 
-#[unsafe(no_mangle)]
 pub extern "C" fn omp_target_is_present(pointer: usize, device: c_int) -> c_int {
     Routine("omp_target_is_present").on(device, |place| mapped(place, pointer)).is_some().into()
 }
 
-#[unsafe(no_mangle)]
 pub extern "C" fn omp_get_mapped_ptr(pointer: usize, device: c_int) -> usize {
     Routine("omp_get_mapped_ptr").try_on(device, |place| mapped(place, pointer)).flatten().unwrap_or(0)
 }
 
-#[unsafe(no_mangle)]
 pub extern "C" fn omp_target_is_accessible(pointer: usize, bytes: usize, device: c_int) -> c_int {
     let reaches = |place: Place| Ok(place.device().is_none_or(|context| context.info().reaches_host_memory));
     let is_range = pointer != 0 && pointer.checked_add(bytes).is_some();
@@ -97,7 +94,6 @@ fn not_host(place: Place<'_>) -> Result<&Context> {
         .ok_or_else(|| Error::misuse("the host's memory has no associations\nPass the number of a device."))
 }
 
-#[unsafe(no_mangle)]
 pub extern "C" fn omp_target_associate_ptr(
     host: usize,
     pointer: u64,
@@ -112,7 +108,6 @@ pub extern "C" fn omp_target_associate_ptr(
     )
 }
 
-#[unsafe(no_mangle)]
 pub extern "C" fn omp_target_disassociate_ptr(host: usize, device: c_int) -> c_int {
     status(
         Routine("omp_target_disassociate_ptr")

@@ -1,13 +1,17 @@
-//! `outboard run`.
+//! Starts a program on Outboard.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
+use std::sync::Arc;
 use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache, elf};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use crate::libdir;
 
@@ -23,8 +27,64 @@ fn ignores_search_path(program: &OsStr) -> Option<bool> {
     Some(has(elf::DT_RPATH) && !has(elf::DT_RUNPATH))
 }
 
-/// The program takes this process's place, so signals and the exit status are its own.
-pub fn replace_process(program: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
+/// The program to run, at the end of a command line.
+#[derive(clap::Args)]
+pub struct Program {
+    pub program: OsString,
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    pub arguments: Vec<OsString>,
+}
+
+impl Program {
+    /// A command that runs the program on Outboard.
+    pub fn command(&self) -> Result<Command> {
+        on_outboard(&self.program, &self.arguments)
+    }
+
+    /// The program takes this process's place, so signals and the exit status are its own.
+    pub fn replace_process(&self) -> Result<ExitCode> {
+        Ok(self.cannot_run(&self.command()?.exec()))
+    }
+
+    /// Runs a command from [`Program::command`] to its end, and gives the status that a shell would.
+    ///
+    /// A signal that is meant to stop the program leaves this process alive to report on it.
+    pub fn supervise(&self, command: &mut Command) -> Result<ExitCode> {
+        let mut signals = SignalsInfo::<WithRawSiginfo>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGCHLD])?;
+        let mut child = match command.spawn() {
+            Ok(child) => child,
+            Err(error) => return Ok(self.cannot_run(&error)),
+        };
+        let status = loop {
+            if let Some(status) = child.try_wait()? {
+                break status;
+            }
+            // What the terminal sends reaches the program by itself.
+            for signal in
+                signals.wait().filter(|info| info.si_signo != SIGCHLD && info.si_code != libc::SI_KERNEL)
+            {
+                // SAFETY: the child has not been waited for, so the number is still its own.
+                unsafe { libc::kill(child.id() as i32, signal.si_signo) };
+            }
+        };
+        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
+        }
+        if let Some(signal) = status.signal() {
+            let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
+            eprintln!("outboard: {} was ended by {name}", self.program.display());
+        }
+        Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+    }
+
+    fn cannot_run(&self, error: &io::Error) -> ExitCode {
+        eprintln!("outboard: error: cannot run {}: {error}", self.program.display());
+        // The statuses that a shell gives.
+        ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+    }
+}
+
+fn on_outboard(program: &OsStr, arguments: &[OsString]) -> Result<Command> {
     let folder = libdir::unpacked()?;
     let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
     let search_path =
@@ -42,8 +102,5 @@ pub fn replace_process(program: &OsStr, arguments: &[OsString]) -> Result<ExitCo
         env::var_os("LD_PRELOAD").into_iter().for_each(|others| preloaded.extend([":".into(), others]));
         command.env("LD_PRELOAD", preloaded);
     }
-    let error = command.exec();
-    eprintln!("outboard: error: cannot run {}: {error}", program.display());
-    // The statuses that a shell gives.
-    Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
+    Ok(command)
 }

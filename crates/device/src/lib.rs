@@ -15,6 +15,7 @@ mod shape;
 mod staging;
 
 use std::ffi::CStr;
+use std::time::Duration;
 
 pub use batch::{Arguments, Batch, Launch, Op, Route};
 pub use milestone::{Milestone, Timeline};
@@ -124,6 +125,14 @@ pub enum Phase {
 #[must_use]
 pub struct Ticket(pub u64);
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Measured {
+    /// How long the batch took by the device's clock, if that is not the host's.
+    pub busy: Option<Duration>,
+    /// The teams that its kernel had, and the threads in each; 0 if it is not known.
+    pub grid: [u32; 2],
+}
+
 pub trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
 
@@ -188,6 +197,15 @@ pub trait Device: Send + Sync {
     unsafe fn run(&self, batch: &Batch) -> Result<()> {
         // SAFETY: passed on from the caller; the work is complete before this returns.
         unsafe { self.submit(batch) }?.map_or(Ok(()), |ticket| self.wait(ticket))
+    }
+
+    /// As `run`, and tells what only the device knows of it.
+    ///
+    /// # Safety
+    /// As for `run`.
+    unsafe fn run_measured(&self, batch: &Batch) -> Result<Measured> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.run(batch) }.map(|()| Measured::default())
     }
 }
 

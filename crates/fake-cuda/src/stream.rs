@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, ready};
+use std::time::Instant;
 
 use outboard_gpusim::Fault;
 use outboard_gpusim::scheduler::{Class, Queue, Ticket, Work};
@@ -19,6 +20,8 @@ pub struct Event {
     pub context: Arc<Context>,
     /// `None` until it is first recorded.
     pub captured: Mutex<Option<Ticket>>,
+    /// When its stream last got to it, if it keeps time.
+    pub reached: Option<Mutex<Option<Instant>>>,
 }
 
 impl Event {

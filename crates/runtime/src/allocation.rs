@@ -1,13 +1,16 @@
 //! Moves memory between a device and its pools. The device is never called under the lock.
 
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use outboard_device::{DeviceAddress, DeviceError, MemoryKind};
 
 use crate::context::{Context, MEMORY_KINDS, Memory};
 use crate::error::{Data, Error, Result};
+use crate::event::Event;
 use crate::lock::Guard;
-use crate::pool::{Block, Extent, Shortfall, Spare};
+use crate::observe::is_observed;
+use crate::pool::{Block, Extent, Shortfall, Spare, class_of};
 use crate::runtime::Runtime;
 use crate::stash::{Stash, Tag};
 use crate::workspace::Workspace;
@@ -16,6 +19,7 @@ use crate::workspace::Workspace;
 pub(crate) struct Allocation {
     kind: MemoryKind,
     block: Block,
+    bytes: usize,
     tag: Option<Tag>,
 }
 
@@ -54,22 +58,36 @@ impl Runtime {
         self.allocate_tagged(context, kind, bytes, None)
     }
 
-    /// As [`Runtime::allocate`], for device memory that the same thread will probably free.
+    /// As [`Runtime::allocate`], for the program, whose same thread will probably free it.
     #[inline]
     pub fn allocate_near(
         &self,
         context: &Context,
         workspace: &mut Workspace,
+        mut kind: MemoryKind,
         bytes: usize,
     ) -> Result<DeviceAddress> {
         // Under unified shared memory the host may follow what `omp_target_alloc` gives.
-        if context.gpu.is_some() && self.rules().unified_memory {
-            return self.allocate(context, MemoryKind::Shared, bytes);
+        if kind == MemoryKind::Device && context.gpu.is_some() && self.rules().unified_memory {
+            kind = MemoryKind::Shared;
+        }
+        if kind != MemoryKind::Device || is_observed() {
+            let address = self.allocate(context, kind, bytes)?;
+            self.announce(context, || Event::Allocated { kind, address, bytes });
+            return Ok(address);
         }
         let stash = &mut workspace.views.of(context).stash;
-        stash
-            .take(bytes)
-            .map_or_else(|| self.allocate_tagged(context, MemoryKind::Device, bytes, Some(stash)), Ok)
+        stash.take(bytes).map_or_else(|| self.allocate_tagged(context, kind, bytes, Some(stash)), Ok)
+    }
+
+    /// Gives back the program's allocation. False if this device has no such one.
+    #[inline]
+    pub fn free_near(&self, context: &Context, workspace: &mut Workspace, address: DeviceAddress) -> bool {
+        self.announce(context, || {
+            let bytes = context.memory().allocations.get(&address).map(|allocation| allocation.bytes);
+            Event::Freeing { address, bytes }
+        });
+        workspace.views.of(context).stash.give(address) || context.free(address)
     }
 
     #[inline(never)]
@@ -86,7 +104,7 @@ impl Runtime {
                 Ok(block) => {
                     let address = block.address;
                     let tag = stash.and_then(|stash| stash.remember(address, bytes));
-                    memory.allocations.insert(address, Allocation { kind, block, tag });
+                    memory.allocations.insert(address, Allocation { kind, block, bytes, tag });
                     return Ok(address);
                 }
                 Err(shortfall) => {
@@ -111,10 +129,18 @@ impl Memory {
 }
 
 impl Context {
-    /// Gives back an allocation. False if this device has no such one.
-    #[inline]
-    pub fn free_near(&self, workspace: &mut Workspace, address: DeviceAddress) -> bool {
-        workspace.views.of(self).stash.give(address) || self.free(address)
+    /// The blocks in use that belong to no mapping, the runtime's own among them. One that a thread has
+    /// reused may be longer than it asked for.
+    pub fn allocations(&self) -> Vec<(MemoryKind, Range<DeviceAddress>)> {
+        let mut memory = self.memory();
+        memory.reclaim(false);
+        let range = |(&address, allocation): (&DeviceAddress, &Allocation)| {
+            let bytes = allocation.tag.map_or(allocation.bytes, |_| class_of(allocation.bytes).1);
+            (allocation.kind, address..address + bytes as u64)
+        };
+        let found = memory.allocations.iter().map(range).collect();
+        self.unlock(memory, MemoryKind::Device);
+        found
     }
 
     #[inline(never)]

@@ -5,10 +5,11 @@ use outboard_device::{DeviceAddress, MemoryKind, Op};
 use crate::context::{Context, Memory};
 use crate::early::Early;
 use crate::error::Result;
-use crate::info::Kind;
+use crate::event::{Activity, Kind};
 use crate::item::{Clauses, MapFlags};
 use crate::lock::Guard;
 use crate::mapping::Plan;
+use crate::observe::is_observed;
 use crate::runtime::Runtime;
 use crate::source::SourceText;
 use crate::workspace::Workspace;
@@ -40,7 +41,7 @@ impl<'a> Construct<'a> {
         mut returned: impl FnMut(DeviceAddress),
     ) -> Result<()> {
         let Workspace { clauses, plan, .. } = workspace;
-        self.begin_info(Kind::Enter, clauses, plan);
+        self.begin(Kind::EnterData, clauses, plan);
         drop(self.enter(clauses, plan)?);
         self.run(plan)?;
         for (item, found) in
@@ -51,7 +52,7 @@ impl<'a> Construct<'a> {
                 && !self.runtime.rules().unified_memory;
             returned(if is_null { 0 } else { found.translate(item.base) });
         }
-        self.end_info(plan);
+        self.end(plan);
         Ok(())
     }
 
@@ -60,18 +61,18 @@ impl<'a> Construct<'a> {
     pub fn exit_data(self, workspace: &mut Workspace) -> Result<()> {
         let Workspace { clauses, plan, early, .. } = workspace;
         early.forget();
-        self.begin_info(Kind::Exit, clauses, plan);
+        self.begin(Kind::ExitData, clauses, plan);
         let memory = self.context.memory();
         memory.table.find_for_exit(&clauses.items, self.runtime.rules(), plan)?;
         self.exit(memory, clauses, plan, early)?;
-        self.end_info(plan);
+        self.end(plan);
         Ok(())
     }
 
     #[inline]
     pub fn update(self, workspace: &mut Workspace) -> Result<()> {
         let Workspace { clauses, plan, .. } = workspace;
-        self.begin_info(Kind::Update, clauses, plan);
+        self.begin(Kind::Update, clauses, plan);
         loop {
             self.context.memory().table.plan_update(clauses, self.runtime.rules(), plan)?;
             if !plan.must_wait() {
@@ -82,7 +83,7 @@ impl<'a> Construct<'a> {
             plan.recorder.events.clear();
         }
         self.run(plan)?;
-        self.end_info(plan);
+        self.end(plan);
         Ok(())
     }
 
@@ -121,7 +122,7 @@ impl<'a> Construct<'a> {
         let mut memory = self.wait(memory, plan);
         memory.table.plan_exit(&clauses.items, plan);
         let promise = plan.take_promise();
-        if !plan.batch.ops.is_empty() {
+        if !plan.batch.ops.is_empty() || plan.recorder.is_on {
             drop(memory);
             // SAFETY: `new` was promised the host ranges.
             unsafe { early.serve(&mut plan.batch) };
@@ -149,8 +150,25 @@ impl<'a> Construct<'a> {
 
     #[inline]
     pub(crate) fn run(self, plan: &mut Plan) -> Result<()> {
-        self.flush_info(plan);
         // SAFETY: the table keeps the device ranges alive, and `new` was promised the host ranges.
-        unsafe { self.context.run(&mut plan.batch) }
+        unsafe { self.runtime.run(self.context, &mut plan.batch, &mut plan.recorder) }
+    }
+
+    #[inline]
+    pub(crate) fn begin(self, kind: Kind, clauses: &Clauses, plan: &mut Plan) {
+        plan.recorder.is_on = is_observed();
+        if plan.recorder.is_on {
+            std::hint::cold_path();
+            let activity = Activity::new(kind, Some(self.context.number()), self.source, clauses.is_nowait);
+            plan.recorder.outer = self.runtime.begin(activity, clauses);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn end(self, plan: &mut Plan) {
+        if plan.recorder.is_on {
+            std::hint::cold_path();
+            self.runtime.end(plan.recorder.outer);
+        }
     }
 }

@@ -8,6 +8,7 @@ use outboard_device::{Batch, Device, DeviceAddress, DeviceInfo, GpuInfo, MemoryK
 
 use crate::allocation::Allocation;
 use crate::error::Result;
+use crate::event::Mapping;
 use crate::lock::{Guard, Lock};
 use crate::mapping::Table;
 use crate::modules::Modules;
@@ -77,6 +78,15 @@ impl Context {
 
     pub fn info(&self) -> &DeviceInfo {
         self.device.info()
+    }
+
+    pub fn device(&self) -> &dyn Device {
+        &*self.device
+    }
+
+    /// Every mapping, in order of host address.
+    pub fn mappings(&self) -> Vec<Mapping> {
+        self.memory().table.mappings()
     }
 
     #[inline]

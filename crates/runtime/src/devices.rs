@@ -58,7 +58,7 @@ impl Runtime {
     }
 
     /// The devices that have a number already.
-    pub(crate) fn started(&self) -> impl Iterator<Item = &Context> {
+    pub fn started(&self) -> impl Iterator<Item = &Context> {
         self.devices.iter().map_while(|slot| slot.get().map(Box::as_ref))
     }
 

@@ -5,14 +5,12 @@ use std::sync::atomic::Ordering;
 
 use outboard_device::Route;
 
-use crate::construct::Construct;
 use crate::context::Context;
-use crate::event::{Event, Mapping};
+use crate::event::{Activity, Event, Image, Kind, Launched, Mapping, Observer, Timing, Transfer};
 use crate::geometry::Mode;
 use crate::item::{Clauses, Item, MapFlags};
-use crate::launch::Region;
-use crate::mapping::Plan;
-use crate::modules::LoadedKernel;
+use crate::library::EntryKind;
+use crate::observe::IS_OBSERVED;
 use crate::report;
 use crate::runtime::Runtime;
 use crate::source::SourceText;
@@ -25,14 +23,6 @@ const LAUNCHES: u32 = 0x10;
 const TRANSFERS: u32 = 0x20;
 const NO_COUNTERPART: u32 = 0x40;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Kind {
-    Kernel,
-    Enter,
-    Exit,
-    Update,
-}
-
 /// Lines about one device, printed together when dropped.
 struct Lines {
     device: usize,
@@ -40,8 +30,8 @@ struct Lines {
 }
 
 impl Lines {
-    fn new(context: &Context) -> Self {
-        Self { device: context.number(), text: String::new() }
+    fn new(device: usize) -> Self {
+        Self { device, text: String::new() }
     }
 
     fn add(&mut self, line: impl std::fmt::Display) {
@@ -93,7 +83,7 @@ fn argument(item: &Item) -> String {
 }
 
 fn existing(item: &Item, mapping: &Mapping, change: &str) -> String {
-    let device = mapping.device.wrapping_add(item.begin.wrapping_sub(mapping.host.start) as u64);
+    let device = mapping.translate(item.begin);
     let (dynamic, hold) = if item.has(MapFlags::HOLD) { ("", change) } else { (change, "") };
     format!(
         "with HstPtrBegin={:#018x}, TgtPtrBegin={device:#018x}, Size={}, DynRefCount={}{dynamic}, HoldRefCount={}{hold}",
@@ -105,8 +95,8 @@ fn existing(item: &Item, mapping: &Mapping, change: &str) -> String {
 }
 
 /// The bit that asks for an event, and its line.
-fn describe(event: &Event) -> (u32, String) {
-    match event {
+fn describe(event: &Event) -> Option<(u32, String)> {
+    Some(match event {
         Event::Created(mapping @ Mapping { host, base, device, holds, .. }) => (
             MAPPING_CHANGED,
             format!(
@@ -127,7 +117,7 @@ fn describe(event: &Event) -> (u32, String) {
                 name(mapping.name)
             ),
         ),
-        Event::Acquired { item, mapping, counted } => {
+        Event::Acquired { item, mapping, counted, is_new: false } => {
             let implicit = if item.has(MapFlags::IMPLICIT) { " (implicit)" } else { "" };
             let found =
                 existing(item, mapping, if *counted { " (incremented)" } else { " (update suppressed)" });
@@ -146,27 +136,63 @@ fn describe(event: &Event) -> (u32, String) {
         Event::Absent(item) => {
             (NO_COUNTERPART, format!("variable {} does not have a valid device counterpart", name(item.name)))
         }
-        Event::Copied { route, host, device, bytes, name: text } => {
-            let (host, device) = (format!("HstPtr={host:#018x}"), format!("TgtPtr={device:#018x}"));
+        Event::Copied(Transfer { route, to, from, bytes, name: text, .. }) => {
             let way = match route {
-                Route::DeviceToHost => format!("device to host, {device}, {host}"),
-                _ => format!("host to device, {host}, {device}"),
+                Route::HostToDevice => format!("host to device, HstPtr={from:#018x}, TgtPtr={to:#018x}"),
+                Route::DeviceToHost => format!("device to host, TgtPtr={from:#018x}, HstPtr={to:#018x}"),
+                Route::DeviceToDevice => return None,
             };
             (TRANSFERS, format!("Copying data from {way}, Size={bytes}, Name={}", name(*text)))
         }
-    }
+        _ => return None,
+    })
+}
+
+fn print_launch(device: usize, launched: &Launched) {
+    let (sizes, mode) = launched.grid.unwrap_or((launched.asked, Mode::Generic));
+    let mode = match mode {
+        Mode::Bare => "BARE",
+        Mode::Generic => "Generic",
+        Mode::Spmd => "SPMD",
+        Mode::GenericSpmd => "Generic-SPMD",
+        Mode::SpmdWithoutLoop => "SPMD-No-Loop",
+    };
+    let [teams, threads] = sizes.map(|sizes| sizes.map(|size| size.max(1).to_string()).join(","));
+    let name = launched.name.to_string_lossy();
+    report::print(&format!(
+        "\"PluginInterface\" device {device} info: Launching kernel {name} with [{teams}] blocks and [{threads}] \
+         threads in {mode} mode\n"
+    ));
 }
 
 impl Runtime {
     pub fn set_info_bits(&self, bits: u32) {
         self.info_bits.store(bits, Ordering::Relaxed);
+        IS_OBSERVED.fetch_or(bits != 0, Ordering::Relaxed);
+    }
+
+    /// `OMPTARGET_DUMP_OFFLOAD_ENTRIES`.
+    pub(crate) fn dump_entries(&self, context: &Context, image: &Image) {
+        let device = context.number();
+        if self.settings.dump_entries.is_none_or(|wanted| wanted != -1 && wanted != device as i64) {
+            return;
+        }
+        let kernels = image.kernels.iter().map(|name| ("kernel", name.to_string_lossy().into_owned()));
+        let variables = image.variables.iter().map(|(kind, mapping)| match (kind, name(mapping.name)) {
+            (EntryKind::Variable, name) if name.ends_with("_decl_tgt_ref_ptr") => ("link", name),
+            (_, name) => ("global var.", name),
+        });
+        let mut entries: Vec<_> = kernels.chain(variables).collect();
+        entries.sort();
+        let lines = entries.iter().map(|(kind, name)| format!("{kind:>11}: {name}\n"));
+        report::print(&format!("Device {device} offload entries:\n{}", lines.collect::<String>()));
     }
 
     /// Prints every device's mappings.
     pub fn print_tables(&self, source: SourceText) {
         for context in self.started() {
-            let mappings = context.memory().table.mappings();
-            let mut lines = Lines::new(context);
+            let mappings = context.mappings();
+            let mut lines = Lines::new(context.number());
             if mappings.is_empty() {
                 lines.add("OpenMP Host-Device pointer mappings table empty");
                 continue;
@@ -188,91 +214,57 @@ impl Runtime {
     }
 }
 
-impl Construct<'_> {
-    fn wants(self, bits: u32) -> bool {
-        self.runtime.info_bits.load(Ordering::Relaxed) & bits != 0
+pub(crate) struct Info<'a>(pub &'a Runtime);
+
+impl Info<'_> {
+    fn wants(&self, bits: u32) -> bool {
+        self.0.info_bits.load(Ordering::Relaxed) & bits != 0
     }
 
-    #[inline]
-    pub(crate) fn begin_info(self, kind: Kind, clauses: &Clauses, plan: &mut Plan) {
-        plan.recorder.is_on = self.wants(u32::MAX);
-        if plan.recorder.is_on && self.wants(ARGUMENTS) {
-            self.print_arguments(kind, clauses);
+    fn print(&self, context: &Context, event: &Event) {
+        let may_be_wanted = self.wants(MAPPING_FOUND | MAPPING_CHANGED | TRANSFERS | NO_COUNTERPART);
+        if let Some((_, line)) =
+            may_be_wanted.then(|| describe(event)).flatten().filter(|(bit, _)| self.wants(*bit))
+        {
+            Lines::new(context.number()).add(line);
         }
     }
+}
 
-    #[cold]
-    fn print_arguments(self, kind: Kind, clauses: &Clauses) {
-        let heading = match kind {
-            Kind::Kernel => "Entering OpenMP kernel",
+impl Observer for Info<'_> {
+    fn begin(&self, activity: &Activity, clauses: &Clauses) {
+        let heading = match activity.kind {
+            Kind::Target => "Entering OpenMP kernel",
             // The misspelling is LLVM's, and scripts match it.
-            Kind::Enter => "Entering OpenMP data region with being_mapper",
-            Kind::Exit => "Exiting OpenMP data region with end_mapper",
+            Kind::EnterData => "Entering OpenMP data region with being_mapper",
+            Kind::ExitData => "Exiting OpenMP data region with end_mapper",
             Kind::Update => "Updating data within the OpenMP data region with update_mapper",
+            Kind::Routine(_) => return,
         };
+        let Some(device) = activity.device.filter(|_| self.wants(ARGUMENTS)) else { return };
         let items = || clauses.items.iter().chain(clauses.sections.iter().map(|section| &section.extent));
-        let mut lines = Lines::new(self.context);
-        lines.add(format!(
-            "{heading} at {} with {} arguments:",
-            place(self.source.location()),
-            items().count()
-        ));
+        let (mut lines, place) = (Lines::new(device), place(activity.source.location()));
+        lines.add(format!("{heading} at {place} with {} arguments:", items().count()));
         items().for_each(|item| lines.add(argument(item)));
     }
 
-    #[inline]
-    pub(crate) fn launch_info(self, region: &Region, kernel: &LoadedKernel, plan: &mut Plan) {
-        if plan.recorder.is_on && self.wants(LAUNCHES) {
-            self.print_launch(region, kernel, plan);
+    fn end(&self, activity: &Activity) {
+        if self.wants(TABLES) && !matches!(activity.kind, Kind::Routine(_)) {
+            self.0.print_tables(activity.source);
         }
     }
 
-    #[cold]
-    fn print_launch(self, region: &Region, kernel: &LoadedKernel, plan: &mut Plan) {
-        self.print_events(plan);
-        let (launch, request) = (&plan.batch.launch, &region.request);
-        let (sizes, mode) = match (self.context.gpu, kernel.environment.mode) {
-            (None, _) => ([request.teams, request.threads], "Generic"),
-            (_, mode) => (
-                [launch.teams, launch.threads],
-                match mode {
-                    Mode::Bare => "BARE",
-                    Mode::Generic => "Generic",
-                    Mode::Spmd => "SPMD",
-                    Mode::GenericSpmd => "Generic-SPMD",
-                    Mode::SpmdWithoutLoop => "SPMD-No-Loop",
-                },
-            ),
-        };
-        let [teams, threads] = sizes.map(|sizes| sizes.map(|size| size.max(1).to_string()).join(","));
-        let (device, name) = (self.context.number(), kernel.name.to_string_lossy());
-        report::print(&format!(
-            "\"PluginInterface\" device {device} info: Launching kernel {name} with [{teams}] blocks and [{threads}] \
-             threads in {mode} mode\n"
-        ));
-    }
-
-    #[inline]
-    pub(crate) fn flush_info(self, plan: &mut Plan) {
-        if plan.recorder.is_on {
-            self.print_events(plan);
+    /// A step's line comes first, so that it is there if the step crashes.
+    fn before(&self, _: &Activity, context: &Context, event: &Event) {
+        match event {
+            Event::Launched(launched) if self.wants(LAUNCHES) => print_launch(context.number(), launched),
+            _ => self.print(context, event),
         }
     }
 
-    #[cold]
-    fn print_events(self, plan: &mut Plan) {
-        let mut lines = Lines::new(self.context);
-        let described = plan.recorder.events.drain(..).map(|event| describe(&event));
-        described.filter(|(bit, _)| self.wants(*bit)).for_each(|(_, line)| lines.add(line));
-    }
-
-    #[inline]
-    pub(crate) fn end_info(self, plan: &mut Plan) {
-        if plan.recorder.is_on {
-            self.print_events(plan);
-            if self.wants(TABLES) {
-                self.runtime.print_tables(self.source);
-            }
+    fn after(&self, _: &Activity, context: &Context, event: &Event, _: Timing) {
+        if !matches!(event, Event::Copied(_)) {
+            self.print(context, event);
         }
     }
 }

@@ -99,4 +99,5 @@ pub struct Section {
 pub struct Clauses {
     pub items: Vec<Item>,
     pub sections: Vec<Section>,
+    pub is_nowait: bool,
 }

@@ -1,12 +1,14 @@
 //! The `target` construct.
 
+use std::sync::Arc;
+
 use outboard_device::{Arguments, Batch, DeviceAddress, GpuInfo, Op};
 
 use crate::construct::Construct;
 use crate::early::Early;
 use crate::error::{Error, Result};
+use crate::event::{Event, Kind, Launched};
 use crate::geometry::{self, Geometry, Request};
-use crate::info::Kind;
 use crate::item::MapFlags;
 use crate::mapping::Repayment;
 use crate::modules::LoadedKernel;
@@ -90,7 +92,8 @@ impl Construct<'_> {
         let Workspace { clauses, plan, views, early } = workspace;
         let View { loans, scratch, kernels, .. } = views.of(self.context);
         let kernel = kernels.get(self.runtime, self.context, region.token)?;
-        self.begin_info(Kind::Kernel, clauses, plan);
+        clauses.is_nowait = region.is_nowait;
+        self.begin(Kind::Target, clauses, plan);
         let items = &clauses.items[..];
         let mut environment = LaunchEnvironment::default();
         if let Some(gpu) = &self.context.gpu {
@@ -102,7 +105,7 @@ impl Construct<'_> {
         if plan.recorder.is_on || !loans.borrow(items, plan) {
             let mut memory = self.enter(clauses, plan)?;
             memory.table.lend(loans, items, self.runtime.rules(), plan);
-            if self.context.gpu.is_some() {
+            if self.context.gpu.is_some() && !plan.recorder.is_on {
                 early.expect(memory.table.small_results(items, plan, Early::LIMIT), memory.table.step());
             }
         }
@@ -137,9 +140,16 @@ impl Construct<'_> {
             (Environment::Absent { padding }, _) => launch.padding = padding,
             _ => {}
         }
+        plan.recorder.record_step(&plan.batch, || {
+            let launch = &plan.batch.launch;
+            Event::Launched(Launched {
+                name: Arc::clone(&kernel.name),
+                asked: [region.request.teams, region.request.threads],
+                grid: self.context.gpu.map(|_| ([launch.teams, launch.threads], kernel.environment.mode)),
+            })
+        });
         plan.batch.ops.push(Op::Launch);
         early.fetch(&mut plan.batch);
-        self.launch_info(region, kernel, plan);
         self.run(plan).map_err(|error| error.in_kernel(&kernel.name))?;
 
         if loans.end() == Repayment::Release {
@@ -148,7 +158,7 @@ impl Construct<'_> {
             self.exit(memory, clauses, plan, early)?;
         }
         scratch.shrink(self.context);
-        self.end_info(plan);
+        self.end(plan);
         Ok(())
     }
 

@@ -12,6 +12,7 @@ use outboard_device::{
 
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::event::{Global, Image, Mapping};
 use crate::geometry::KernelEnvironment;
 use crate::library::{Entry, EntryKind, Library};
 use crate::mapping::Lifetime;
@@ -80,7 +81,15 @@ impl Runtime {
         let environment = address(ENVIRONMENT_SYMBOL)?;
 
         let mut modules = context.modules.lock().unwrap();
-        let install = |_: &[&[u8]]| self.install(context, library, &variables, environment);
+        let install = |images: &[&[u8]]| {
+            let (indirect_table, variables) = self.install(context, library, &variables, environment)?;
+            let kernels = library.kernels.values().map(|name| &**name).collect();
+            let image =
+                Image { module, path: &library.module.path, bytes: images[image], kernels, variables };
+            self.dump_entries(context, &image);
+            self.tell(|observer| observer.loaded(context, &image));
+            Result::Ok(indirect_table)
+        };
         match (!modules.0.contains_key(&library.key)).then(|| library.while_open(install)).flatten() {
             Some(indirect_table) => {
                 let loaded = Loaded { module, indirect_table: indirect_table?, kernels: HashMap::default() };
@@ -98,14 +107,14 @@ impl Runtime {
     }
 
     /// Enters an image's variables in the table, and tells it about its device.
-    /// Gives the table of indirect calls, if there is one.
+    /// Gives the table of indirect calls, if there is one, and the new mappings.
     fn install(
         &self,
         context: &Context,
         library: &Library,
         variables: &[(&Entry, Option<DeviceAddress>)],
         environment: Option<DeviceAddress>,
-    ) -> Result<Option<DeviceAddress>> {
+    ) -> Result<(Option<DeviceAddress>, Vec<Global>)> {
         let mut batch = Batch::default();
         let mut addresses: Vec<DeviceAddress> =
             variables.iter().map(|(_, address)| address.unwrap_or(0)).collect();
@@ -123,7 +132,7 @@ impl Runtime {
         unsafe { context.run(&mut batch)? };
 
         let mut indirect: Vec<[u64; 2]> = Vec::new();
-        let mut memory = context.memory();
+        let (mut memory, mut bound) = (context.memory(), Vec::new());
         for ((entry, _), &address) in variables.iter().zip(&addresses) {
             if address == 0 {
                 let (path, name) = (&library.module.path, entry.name.to_string_lossy());
@@ -141,16 +150,14 @@ impl Runtime {
                 );
             }
             // Several libraries can define one inline variable. The first one's copy is the mapped one.
-            let _ = memory.table.bind(
-                entry.address..entry.address + size,
-                address,
-                Lifetime::Image,
-                entry.source,
-            );
+            let host = entry.address..entry.address + size;
+            if memory.table.bind(host.clone(), address, Lifetime::Image, entry.source).is_ok() {
+                bound.push((entry.kind, Mapping::permanent(host, address, entry.source)));
+            }
         }
         drop(memory);
 
-        let Some(environment) = environment else { return Ok(None) };
+        let Some(environment) = environment else { return Ok((None, bound)) };
         indirect.sort_unstable();
         let bytes = size_of_val(&*indirect);
         let table = (bytes > 0).then(|| self.allocate(context, MemoryKind::Device, bytes)).transpose()?;
@@ -168,7 +175,13 @@ impl Runtime {
         batch.copy(Route::HostToDevice, environment, record.as_ptr() as u64, size_of_val(&record));
         // SAFETY: `indirect` and `record` are alive, and the rest is the image's variable and the new table.
         unsafe { context.run(&mut batch)? };
-        Ok(table)
+        Ok((table, bound))
+    }
+
+    pub(crate) fn unload(&self, context: &Context, library: &Library) -> Result<()> {
+        let module = context.modules.lock().unwrap().0.get(&library.key).map(|loaded| loaded.module);
+        module.into_iter().for_each(|module| self.tell(|observer| observer.unloading(context, module)));
+        context.unload(library)
     }
 
     /// Finds the kernel of a target region in the device's loaded images.
@@ -247,7 +260,7 @@ impl Context {
     }
 
     /// Takes a library's image off this device, with every mapping of the library's memory.
-    pub(crate) fn unload(&self, library: &Library) -> Result<()> {
+    fn unload(&self, library: &Library) -> Result<()> {
         let mut modules = self.modules.lock().unwrap();
         let loaded = modules.0.remove(&library.key);
         self.unloads.fetch_add(1, Ordering::Release);

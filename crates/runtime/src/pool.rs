@@ -127,6 +127,12 @@ impl Pool {
         Self { limits, classes, slabs, idle_bytes: 0, clock: 0, spare: Spare::default() }
     }
 
+    /// Whether each block is one allocation of the device's, of just its size.
+    #[inline]
+    pub fn is_off(&self) -> bool {
+        self.limits.largest_block == 0
+    }
+
     #[inline]
     fn class(&mut self, index: usize) -> &mut Class {
         if index >= self.classes.len() {
@@ -175,12 +181,15 @@ impl Pool {
             return Err(Shortfall(bytes));
         }
         let (class, class_bytes) = class_of(bytes);
+        let largest = if self.is_off() { bytes } else { usize::MAX };
         let idle = &mut self.class(class).idle;
-        match idle.iter().rposition(|(extent, _)| extent.bytes >= bytes).and_then(|at| idle.remove(at)) {
+        let fits = |(extent, _): &(Extent, u64)| (bytes..=largest).contains(&extent.bytes);
+        match idle.iter().rposition(fits).and_then(|at| idle.remove(at)) {
             Some((extent, _)) => {
                 self.idle_bytes -= extent.bytes;
                 Ok(extent)
             }
+            None if self.is_off() => Err(Shortfall(bytes)),
             None if bytes > FINE_FROM => Err(Shortfall(bytes.next_multiple_of(FINE_STEP))),
             None => Err(Shortfall(class_bytes)),
         }

@@ -8,7 +8,7 @@ use outboard_device::{ALLOCATION_ALIGNMENT, Batch, DeviceAddress, MemoryKind, Op
 use crate::construct::Construct;
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::event::{Event, Recorder};
+use crate::event::{Event, Recorder, Transfer};
 use crate::item::{Item, MapFlags};
 use crate::mapping::{Found, alignment};
 
@@ -110,7 +110,8 @@ impl Privates {
             (self.next, self.shift) = (device + bytes as u64, device.wrapping_sub(host as u64));
             if item.has(MapFlags::TO | MapFlags::ATTACH) {
                 let route = Route::HostToDevice;
-                recorder.record(|| Event::Copied { route, host, device, bytes, name: item.name });
+                let copy = || Transfer::new(route, (device, host as u64), bytes, item.name);
+                recorder.record_step(batch, || Event::Copied(Transfer { is_private: true, ..copy() }));
                 batch.copy(route, device, host as u64, bytes);
             }
         }

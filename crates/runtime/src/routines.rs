@@ -7,7 +7,9 @@ use outboard_device::{DeviceAddress, MemoryKind, Op, Route, Shape};
 use crate::context::Context;
 use crate::devices::Place;
 use crate::error::{Error, Result};
-use crate::mapping::Lifetime;
+use crate::event::{Event, Mapping, Transfer};
+use crate::mapping::{Lifetime, Plan};
+use crate::observe::is_observed;
 use crate::runtime::Runtime;
 use crate::source::SourceText;
 use crate::workspace::Workspace;
@@ -48,9 +50,18 @@ impl Runtime {
             // SAFETY: passed on from the caller.
             _ => return unsafe { self.relay(workspace, to, from, &shape) },
         };
-        workspace.plan.batch.strided_copy(route, to.1, from.1, shape);
+        let Plan { batch, recorder, .. } = &mut workspace.plan;
+        recorder.is_on = is_observed();
+        recorder.record_step(batch, || {
+            let peer = from.0.device().filter(|_| route == Route::DeviceToDevice).map(Context::number);
+            Event::Copied(Transfer {
+                peer,
+                ..Transfer::shaped(route, (to.1, from.1), &shape, SourceText::default())
+            })
+        });
+        batch.strided_copy(route, to.1, from.1, shape);
         // SAFETY: passed on from the caller.
-        unsafe { context.run(&mut workspace.plan.batch) }
+        unsafe { self.run(context, batch, recorder) }
     }
 
     /// Copies between devices by way of the host.
@@ -93,9 +104,12 @@ impl Runtime {
             unsafe { std::ptr::write_bytes(to as *mut u8, value, bytes) };
             return Ok(());
         };
-        workspace.plan.batch.ops.push(Op::Fill { to, value, bytes });
+        let Plan { batch, recorder, .. } = &mut workspace.plan;
+        recorder.is_on = is_observed();
+        recorder.record_step(batch, || Event::Filled { to, bytes });
+        batch.ops.push(Op::Fill { to, value, bytes });
         // SAFETY: passed on from the caller.
-        unsafe { context.run(&mut workspace.plan.batch) }
+        unsafe { self.run(context, batch, recorder) }
     }
 
     /// The device address of a mapped host byte.
@@ -122,13 +136,20 @@ impl Runtime {
         let end = host.checked_add(bytes).filter(|_| host != 0 && device != 0 && bytes > 0).ok_or_else(|| {
             Error::misuse(format!("{bytes} bytes at {host:#x} cannot be associated with {device:#x}\nCheck the pointers and the size."))
         })?;
-        context.memory().table.bind(host..end, device, Lifetime::Associated, SourceText::default())
+        context.memory().table.bind(host..end, device, Lifetime::Associated, SourceText::default())?;
+        self.announce(context, || {
+            Event::Associated(Mapping::permanent(host..end, device, SourceText::default()))
+        });
+        Ok(())
     }
 
     pub fn disassociate(&self, context: &Context, host: usize) -> Result<()> {
         let mut memory = context.memory();
         let (table, pool) = memory.table_and_pool();
-        table.disassociate(host, pool)
+        let mapping = table.disassociate(host, pool)?;
+        drop(memory);
+        self.announce(context, || Event::Disassociated(mapping));
+        Ok(())
     }
 
     /// Pauses one device, or with `None` all that have been started.
@@ -150,7 +171,7 @@ impl Runtime {
                 "a kernel is still running\nWait for all target regions before a hard pause.",
             ));
         }
-        self.libraries().iter().rev().try_for_each(|library| context.unload(library))?;
+        self.libraries().iter().rev().try_for_each(|library| self.unload(context, library))?;
         context.loaded_epoch.store(0, Ordering::Release);
         context.resets.fetch_add(1, Ordering::Relaxed);
         let memory = &mut *context.memory();

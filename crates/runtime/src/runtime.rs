@@ -8,6 +8,7 @@ use outboard_device::Backend;
 use crate::context::Context;
 use crate::devices::{Discovery, MAX_DEVICES};
 use crate::error::{Error, Result};
+use crate::event::Observer;
 use crate::library::{Library, Requires};
 use crate::mapping::Rules;
 use crate::report::{self, Origin};
@@ -42,13 +43,16 @@ pub struct Runtime {
     pub(crate) devices: [OnceLock<Box<Context>>; MAX_DEVICES],
     pub(crate) device_count: AtomicUsize,
     pub(crate) info_bits: AtomicU32,
+    pub(crate) observers: [OnceLock<&'static dyn Observer>; 8],
     unified_memory: AtomicBool,
 }
 
 impl Runtime {
     pub fn new(settings: Settings, backends: Vec<Box<dyn Backend>>, policy: fn() -> Policy) -> Self {
-        Self {
-            info_bits: AtomicU32::new(settings.info),
+        let info_bits = settings.info;
+        let runtime = Self {
+            info_bits: AtomicU32::new(0),
+            observers: Default::default(),
             settings,
             backends,
             policy,
@@ -58,7 +62,9 @@ impl Runtime {
             devices: [const { OnceLock::new() }; MAX_DEVICES],
             device_count: AtomicUsize::new(0),
             unified_memory: AtomicBool::new(false),
-        }
+        };
+        runtime.set_info_bits(info_bits);
+        runtime
     }
 
     #[inline]
@@ -112,7 +118,7 @@ impl Runtime {
         }
         self.registry.lock().unwrap().libraries.retain(|other| other.key != library.key);
         library.close();
-        self.started().try_for_each(|context| context.unload(&library))
+        self.started().try_for_each(|context| self.unload(context, &library))
     }
 
     /// Runs what is left of the devices' destructors, when the program's own have run.
@@ -122,6 +128,7 @@ impl Runtime {
                 report::error(Origin::Routine("at exit"), Some(context), &error);
             }
         }
+        self.finish_observers();
     }
 
     /// The version of clang that built the module which holds this address, if its images tell.

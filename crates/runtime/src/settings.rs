@@ -1,6 +1,8 @@
 //! Every environment variable that the runtime reads.
 
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 
 use outboard_device::cpu;
 use outboard_device::cuda::CudaBackend;
@@ -21,6 +23,10 @@ pub struct Settings {
     /// Dynamic shared memory for each team of a launch that asks for none.
     pub shared_bytes: u32,
     pub device_debug_bits: u32,
+    /// The device whose entries are listed, or -1 for all.
+    pub dump_entries: Option<i64>,
+    /// The values of [`HANDED_ON`] as they were typed.
+    texts: BTreeMap<&'static str, OsString>,
 }
 
 impl Default for Settings {
@@ -36,6 +42,8 @@ impl Default for Settings {
             tuning: Tuning::default(),
             shared_bytes: 0,
             device_debug_bits: 0,
+            dump_entries: None,
+            texts: BTreeMap::new(),
         }
     }
 }
@@ -77,11 +85,27 @@ const VARIABLES: &[(&str, Apply)] = &[
     ("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT", |settings, text| {
         switch(text).map(|on| settings.tuning.reuses_teams = on)
     }),
+    ("OMPTARGET_DUMP_OFFLOAD_ENTRIES", |settings, text| {
+        number(text, -1, i32::MAX.into()).map(|device| settings.dump_entries = Some(device))
+    }),
     ("OMP_NUM_TEAMS", |settings, text| positive(text).map(|teams| settings.tuning.team_limit = teams)),
     ("OMP_TEAMS_THREAD_LIMIT", |settings, text| {
         positive(text).map(|threads| settings.tuning.thread_limit = threads)
     }),
 ];
+
+/// Paths and patterns, which the tool that they are for reads itself.
+const HANDED_ON: &[&str] =
+    &["OUTBOARD_CHECK", "OUTBOARD_RECORD", "LIBOMPTARGET_RECORD", "LIBOMPTARGET_PROFILE"];
+
+/// `docker --env-file` and its like keep the quotes.
+fn unquoted(value: &OsStr) -> &OsStr {
+    match value.as_bytes().trim_ascii() {
+        [b'"', inner @ .., b'"'] | [b'\'', inner @ .., b'\''] | inner => {
+            OsStr::from_bytes(inner.trim_ascii())
+        }
+    }
+}
 
 fn positive(text: &str) -> Result<u32, String> {
     number(text, 1, i32::MAX.into()).map(|value| value as u32)
@@ -108,7 +132,7 @@ fn size(text: &str) -> Result<usize, String> {
         .ok_or("a size such as 4096, 64K, 512M or 1.5G".into())
 }
 
-fn switch(text: &str) -> Result<bool, String> {
+pub fn switch(text: &str) -> Result<bool, String> {
     match text {
         "1" | "true" | "on" | "yes" => Ok(true),
         "0" | "false" | "off" | "no" => Ok(false),
@@ -124,13 +148,20 @@ impl Settings {
         settings
     }
 
+    /// The value of one of the variables that are handed on, unless it is empty.
+    pub fn text(&self, name: &str) -> Option<&OsStr> {
+        debug_assert!(HANDED_ON.contains(&name));
+        self.texts.get(name).map(OsString::as_os_str).filter(|text| !text.is_empty())
+    }
+
     fn parse(variables: impl IntoIterator<Item = (OsString, OsString)>) -> (Self, Vec<String>) {
         let (mut settings, mut complaints) = (Self::default(), Vec::new());
         for (name, value) in variables {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-            if let Some((_, apply)) = VARIABLES.iter().find(|(known, _)| *known == name) {
-                // `docker --env-file` and its like keep the quotes.
-                let text = value.trim().trim_matches(['"', '\'']).trim().to_ascii_lowercase();
+            let name = name.to_string_lossy();
+            if let Some(known) = HANDED_ON.iter().find(|known| **known == name) {
+                settings.texts.insert(known, unquoted(&value).into());
+            } else if let Some((_, apply)) = VARIABLES.iter().find(|(known, _)| *known == name) {
+                let text = unquoted(&value).to_string_lossy().to_ascii_lowercase();
                 if let Some(Err(expected)) = (!text.is_empty()).then(|| apply(&mut settings, &text)) {
                     complaints.push(format!("{name}={value:?} is ignored: it must be {expected}"));
                 }

@@ -44,6 +44,7 @@ constants! {
     CU_LIMIT_STACK_SIZE = 0,
     CU_LIMIT_MALLOC_HEAP_SIZE = 2,
     CU_STREAM_NON_BLOCKING = 1,
+    CU_EVENT_DEFAULT = 0,
     CU_EVENT_DISABLE_TIMING = 2,
     CU_MEM_ATTACH_GLOBAL = 1,
     CU_MEMHOSTALLOC_PORTABLE = 1,
@@ -137,6 +138,7 @@ functions! {
     cuEventDestroy_v2(Handle);
     cuEventRecord(Handle, Handle);
     cuEventSynchronize(Handle);
+    cuEventElapsedTime(*mut f32, Handle, Handle);
     cuModuleLoadData(*mut Handle, *const u8);
     cuModuleUnload(Handle);
     cuModuleGetFunction(*mut Handle, Handle, *const c_char);

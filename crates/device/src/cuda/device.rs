@@ -12,8 +12,8 @@ use super::version_name;
 use crate::image::Target;
 use crate::staging::Lane;
 use crate::{
-    Batch, Device, DeviceAddress, DeviceError, DeviceInfo, Kernel, KernelInfo, Load, MemoryKind, Module,
-    Phase, Result, Ticket, Variable,
+    Batch, Device, DeviceAddress, DeviceError, DeviceInfo, Kernel, KernelInfo, Load, Measured, MemoryKind,
+    Module, Phase, Result, Ticket, Variable,
 };
 
 pub struct CudaDevice {
@@ -37,6 +37,13 @@ impl CudaDevice {
             modules: Mutex::default(),
             idle: Mutex::default(),
         }
+    }
+
+    #[inline]
+    fn lane(&self) -> Result<Box<Lane<Stream>>> {
+        let idle = self.idle.lock().unwrap().pop();
+        let stream = || Stream::new(Arc::clone(&self.gpu), self.info.shared_bytes_per_team);
+        idle.map_or_else(|| Ok(Box::new(Lane::new(stream()?))), Ok)
     }
 }
 
@@ -166,14 +173,7 @@ impl Device for CudaDevice {
     }
 
     unsafe fn submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
-        let idle = self.idle.lock().unwrap().pop();
-        let mut lane = idle.map_or_else(
-            || {
-                Stream::new(Arc::clone(&self.gpu), self.info.shared_bytes_per_team)
-                    .map(|stream| Box::new(Lane::new(stream)))
-            },
-            Ok,
-        )?;
+        let mut lane = self.lane()?;
         // SAFETY: passed on from the caller.
         unsafe { lane.start(batch)? };
         Ok(Some(Ticket(Box::into_raw(lane) as u64)))
@@ -188,5 +188,13 @@ impl Device for CudaDevice {
         };
         self.idle.lock().unwrap().push(lane);
         Ok(())
+    }
+
+    unsafe fn run_measured(&self, batch: &Batch) -> Result<Measured> {
+        let mut lane = self.lane()?;
+        // SAFETY: passed on from the caller.
+        let measured = unsafe { lane.run_measured(batch)? };
+        self.idle.lock().unwrap().push(lane);
+        Ok(measured)
     }
 }

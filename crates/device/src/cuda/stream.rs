@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::api::*;
 use super::gpu::Gpu;
@@ -17,7 +18,7 @@ pub struct Stream {
     handle: Handle,
     shared_bytes_per_team: u32,
     /// One for each [`Marker`], made on first use.
-    events: [Handle; 3],
+    events: [Handle; 5],
 }
 
 /// Calls the driver for this stream.
@@ -34,15 +35,20 @@ impl Stream {
         // SAFETY: the call fills in the handle.
         gpu.within(|driver| unsafe { call!(driver, cuStreamCreate(&mut handle, CU_STREAM_NON_BLOCKING)) })?;
         gpu.queues.fetch_add(1, Relaxed);
-        Ok(Self { gpu, handle, shared_bytes_per_team, events: [0; 3] })
+        Ok(Self { gpu, handle, shared_bytes_per_team, events: [0; 5] })
     }
 
     fn event(&mut self, marker: Marker) -> Result<Handle> {
-        let event = &mut self.events[if let Marker::Half(half) = marker { half } else { 2 }];
+        let (index, flags) = match marker {
+            Marker::Half(half) => (half, CU_EVENT_DISABLE_TIMING),
+            Marker::Signal => (2, CU_EVENT_DISABLE_TIMING),
+            Marker::Start => (3, CU_EVENT_DEFAULT),
+            Marker::Stop => (4, CU_EVENT_DEFAULT),
+        };
+        let event = &mut self.events[index];
         if *event == 0 {
             // SAFETY: the call fills in the handle.
-            let create =
-                |driver: &Driver| unsafe { call!(driver, cuEventCreate(event, CU_EVENT_DISABLE_TIMING)) };
+            let create = |driver: &Driver| unsafe { call!(driver, cuEventCreate(event, flags)) };
             self.gpu.within(create)?;
         }
         Ok(*event)
@@ -160,5 +166,13 @@ impl Queue for Stream {
 
     fn synchronize(&mut self) -> Result<()> {
         enqueue!(self, cuStreamSynchronize(self.handle))
+    }
+
+    fn elapsed(&mut self) -> Result<Duration> {
+        let (start, stop) = (self.event(Marker::Start)?, self.event(Marker::Stop)?);
+        let mut milliseconds = 0.0_f32;
+        let result = &raw mut milliseconds;
+        enqueue!(self, cuEventElapsedTime(result, start, stop))?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 }

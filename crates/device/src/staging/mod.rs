@@ -8,11 +8,12 @@ mod ranges;
 mod ring;
 
 use std::ops::Range;
+use std::time::Duration;
 
 pub use ranges::Ranges;
 use ring::Ring;
 
-use crate::{Batch, DeviceAddress, Dimension, Launch, Milestone, Op, Result, Route, Shape};
+use crate::{Batch, DeviceAddress, Dimension, Launch, Measured, Milestone, Op, Result, Route, Shape};
 
 /// Copies up to this size are merged with their neighbours.
 const SMALL: usize = 64 << 10;
@@ -35,6 +36,9 @@ pub struct Rows {
 pub enum Marker {
     Half(usize),
     Signal,
+    /// These two keep the time at which the GPU got to them.
+    Start,
+    Stop,
 }
 
 /// One in-order queue of a GPU. Host addresses that it is given are pinned.
@@ -54,6 +58,8 @@ pub trait Queue {
     fn mark(&mut self, marker: Marker) -> Result<()>;
     fn wait_for(&mut self, marker: Marker) -> Result<()>;
     fn synchronize(&mut self) -> Result<()>;
+    /// From [`Marker::Start`] to [`Marker::Stop`], both of which have been reached.
+    fn elapsed(&mut self) -> Result<Duration>;
 }
 
 /// One transfer that stands for several small operations.
@@ -144,6 +150,23 @@ impl<Q: Queue> Lane<Q> {
         unsafe { self.ring.drain(&mut self.queue)? };
         self.signal.take().into_iter().for_each(|(milestone, _)| milestone.reach());
         Ok(())
+    }
+
+    /// Carries out a batch to its end, by the GPU's clock.
+    ///
+    /// # Safety
+    /// As for [`crate::Device::run`].
+    pub unsafe fn run_measured(&mut self, batch: &Batch) -> Result<Measured> {
+        self.queue.mark(Marker::Start)?;
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.start(batch)?;
+            self.queue.mark(Marker::Stop)?;
+            self.finish()?;
+        }
+        let grid = [batch.launch.teams, batch.launch.threads]
+            .map(|sizes| sizes.into_iter().fold(1, u32::saturating_mul));
+        Ok(Measured { busy: Some(self.queue.elapsed()?), grid })
     }
 
     /// The next transfer of the sorted operations, starting with the one at `first`.

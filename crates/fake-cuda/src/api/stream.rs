@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use outboard_gpusim::scheduler::{Class, Queue};
 
@@ -79,7 +79,8 @@ extern "C" fn cuEventCreate(event: Out<Handle>, flags: u32) -> Status {
         check_flags(flags, EVENT_FLAGS)?;
         let is_allowed = flags & (INTERPROCESS | DISABLE_TIMING) != INTERPROCESS;
         Code::InvalidValue.unless(is_allowed, "an event for other processes cannot keep time")?;
-        let created = Event { context: context.clone(), captured: Mutex::default() };
+        let reached = (flags & DISABLE_TIMING == 0).then(Mutex::default);
+        let created = Event { context: context.clone(), captured: Mutex::default(), reached };
         event.write(driver.events.insert(Handle::new(), &context, created));
         Ok(())
     })
@@ -97,7 +98,13 @@ extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
         let event = driver.events.get(event)?;
         let is_at_home = Arc::ptr_eq(&event.context, &stream.context);
         Code::InvalidHandle.unless(is_at_home, "the event and the stream must be from one context")?;
-        *event.captured.lock().unwrap() = Some(stream.mark(driver, Vec::new()));
+        let stamped = Arc::clone(&event);
+        let stamp = move || {
+            stamped.reached.iter().for_each(|reached| *reached.lock().unwrap() = Some(Instant::now()));
+            Poll::Ready(())
+        };
+        *event.captured.lock().unwrap() =
+            Some(stream.append(driver, Vec::new(), Class::Other, Box::new(stamp)));
         Ok(())
     })
 }
@@ -113,6 +120,22 @@ extern "C" fn cuEventSynchronize(event: Handle) -> Status {
 extern "C" fn cuEventQuery(event: Handle) -> Status {
     call("cuEventQuery", |driver| {
         driver.events.get(event).and_then(|event| driver.query(&event.context, &event.tickets()))
+    })
+}
+
+/// The time is the simulation's, and says nothing of a GPU.
+#[unsafe(no_mangle)]
+extern "C" fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) -> Status {
+    call("cuEventElapsedTime", |driver| {
+        let reached = |event| -> Result<Instant> {
+            let event = driver.events.get(event)?;
+            let is_usable = event.reached.is_some() && !event.tickets().is_empty();
+            Code::InvalidHandle.unless(is_usable, "both events must keep time and have been recorded")?;
+            driver.query(&event.context, &event.tickets())?;
+            Ok(event.reached.as_ref().and_then(|reached| *reached.lock().unwrap()).expect("it was reached"))
+        };
+        required(milliseconds)?.write(reached(end)?.duration_since(reached(start)?).as_secs_f32() * 1e3);
+        Ok(())
     })
 }
 

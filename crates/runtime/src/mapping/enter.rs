@@ -276,11 +276,12 @@ impl Table {
             };
             plan.found[index].shift = entry.shift;
             let is_new = plan.made(entry);
-            if !is_new && !item.only_attaches() {
+            if !item.only_attaches() {
                 plan.recorder.record(|| Event::Acquired {
                     item: *item,
                     mapping: entry.mapping(),
                     counted: item.counts(entry),
+                    is_new,
                 });
             }
             if item.has(MapFlags::TO) && item.has_storage() && (is_new || item.has(MapFlags::ALWAYS)) {

@@ -127,15 +127,17 @@ impl Table {
         for &id in &plan.dying {
             self.detach_all(id);
         }
+        if plan.recorder.is_on {
+            for entry in plan.dying.iter().rev().filter_map(|&id| self.entry(id)) {
+                plan.recorder.record(|| Event::Removed(entry.mapping()));
+            }
+        }
     }
 
     /// Gives back the memory of the entries that this construct unmapped.
     pub fn retire(&mut self, plan: &mut Plan, pool: &mut Pool) {
         // Backwards, entries that were made in order of address leave from the end of their nodes.
         for id in plan.dying.drain(..).rev() {
-            if let Some(entry) = self.entry(id) {
-                plan.recorder.record(|| Event::Removed(entry.mapping()));
-            }
             self.remove(id, pool);
         }
         for (lease, address) in plan.pinned.drain(..) {

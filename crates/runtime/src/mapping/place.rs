@@ -63,7 +63,7 @@ impl Table {
     #[inline]
     pub fn place(&mut self, plan: &mut Plan, pool: &mut Pool) -> Result<(), Shortfall> {
         while plan.placed < plan.born.len() {
-            let (entries, bytes) = self.measure(&plan.born[plan.placed..]);
+            let (entries, bytes) = self.measure(&plan.born[plan.placed..], pool);
             let group = &plan.born[plan.placed..][..entries];
             // An entry is gone already if its library has been closed meanwhile.
             let mut members = group.iter().filter_map(|&id| self.entry(id));
@@ -90,12 +90,12 @@ impl Table {
 
     /// How many of these entries go in the next block, and its size.
     #[inline]
-    fn measure(&self, entries: &[EntryId]) -> (usize, usize) {
+    fn measure(&self, entries: &[EntryId], pool: &Pool) -> (usize, usize) {
         let (mut bytes, mut strictest) = (0, 0);
         for (count, &id) in entries.iter().enumerate() {
             let Some(entry) = self.entry(id) else { continue };
             let end = (bytes + entry.offset_from(bytes as u64)).saturating_add(entry.size());
-            match (entry.shares_block(), bytes) {
+            match (entry.shares_block() && !pool.is_off(), bytes) {
                 (false, 0) => {
                     let slack = entry.alignment().saturating_sub(ALLOCATION_ALIGNMENT);
                     return (count + 1, end.saturating_add(slack));

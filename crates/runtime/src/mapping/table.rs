@@ -280,7 +280,7 @@ impl Table {
         Ok(())
     }
 
-    pub fn disassociate(&mut self, host: usize, pool: &mut Pool) -> Result<()> {
+    pub fn disassociate(&mut self, host: usize, pool: &mut Pool) -> Result<Mapping> {
         let id = match self.overlapping(host..host.saturating_add(1)) {
             Some((_, entry)) if entry.holds > 0 => {
                 return Err(Error::misuse(format!(
@@ -296,8 +296,9 @@ impl Table {
                 )));
             }
         };
+        let mapping = self.entries[id.index as usize].mapping();
         self.drop_entry(id, pool);
-        Ok(())
+        Ok(mapping)
     }
 
     /// Undoes the `bind` that was given this address and this very name.

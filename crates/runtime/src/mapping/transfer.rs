@@ -8,7 +8,7 @@ use super::enter::Rules;
 use super::plan::Plan;
 use super::table::{Entry, POINTER, Table};
 use crate::error::{Error, Result};
-use crate::event::Event;
+use crate::event::{Event, Transfer};
 use crate::item::{Clauses, Item, MapFlags, Section};
 use crate::source::SourceText;
 
@@ -46,12 +46,8 @@ impl Table {
         plan: &mut Plan,
     ) {
         let Range { start: mut next, end } = range.start.max(entry.begin)..range.end.min(entry.end);
-        plan.recorder.record(|| Event::Copied {
-            route,
-            host: next,
-            device: entry.device(next),
-            bytes: end - next,
-            name,
+        plan.recorder.record_step(&plan.batch, || {
+            Event::Copied(Transfer::new(route, ends(entry, next, route), end - next, name))
         });
         if entry.has_attachments {
             next = self.transfer_around_pointers(entry, next..end, route, plan);
@@ -120,15 +116,10 @@ impl Table {
                 let entry = &mut self.entries[id.index as usize];
                 plan.follow(entry);
                 for route in routes(extent) {
-                    let (host, name) = (extent.begin, extent.name);
-                    plan.recorder.record(|| Event::Copied {
-                        route,
-                        host,
-                        device: entry.device(host),
-                        bytes: shape.bytes(),
-                        name,
+                    let (to, from) = ends(entry, extent.begin, route);
+                    plan.recorder.record_step(&plan.batch, || {
+                        Event::Copied(Transfer::shaped(route, (to, from), shape, extent.name))
                     });
-                    let (to, from) = ends(entry, host, route);
                     plan.batch.strided_copy(route, to, from, shape.clone());
                 }
                 Ok(())

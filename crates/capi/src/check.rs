@@ -1,0 +1,3 @@
+use crate::Setup;
+
+pub fn install(_: &mut Setup) {}

@@ -1,0 +1,1 @@
+//! Finds mapping bugs in a running program.

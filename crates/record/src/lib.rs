@@ -1,0 +1,1 @@
+//! Records kernels, and replays them.
