@@ -10,7 +10,16 @@ use crate::run;
 /// clang 22 with LLVM's runtime, which programs link against and the benchmark is compared with.
 pub const CLANG: &[&str] =
     &["clang-22", "clang-tools-22", "llvm-22", "libomp-22-dev", "liboffload-22", "liboffload-22-dev"];
-pub const TESTS: &[&str] = &["clang-19", "clang-tools-19", "libomp5-19", "python3-pip"];
+pub const TESTS: &[&str] = &[
+    "chromium",
+    "clang-19",
+    "clang-tools-19",
+    "flang-22",
+    "libhsa-runtime-dev",
+    "libomp5-19",
+    "lld-22",
+    "python3-pip",
+];
 
 pub fn install(packages: &[&str]) -> Result<()> {
     let is_installed = |package: &&str| {
