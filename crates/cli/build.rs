@@ -36,7 +36,9 @@ fn main() {
     hasher.write(&library);
     println!("cargo::rustc-env=LIBRARY_HASH={:016x}", hasher.finish());
     fs::write(out.join("libomptarget.so"), library).expect("OUT_DIR is writable");
-    for input in ["capi", "check", "device", "libomp", "record", "runtime", "worker"] {
+    for input in
+        ["capi", "check", "device", "devlib", "libomp", "record", "runtime", "symbols", "trace", "worker"]
+    {
         println!("cargo::rerun-if-changed={}", root.join("crates").join(input).display());
     }
     for input in ["Cargo.toml", "Cargo.lock"] {

@@ -14,9 +14,11 @@ pub const TESTS: &[&str] = &[
     "chromium",
     "clang-19",
     "clang-tools-19",
+    "eslint",
     "flang-22",
     "libhsa-runtime-dev",
     "libomp5-19",
+    "lld-19",
     "lld-22",
     "python3-pip",
 ];

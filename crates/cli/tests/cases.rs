@@ -44,7 +44,7 @@ fn main() -> Result<std::process::ExitCode> {
     };
     let compilers = cpu_compilers(scratch.path())?;
     let mut trials = Vec::new();
-    for folder in ["runtime", "cpu", "errors", "info"] {
+    for folder in ["runtime", "cpu", "errors", "info", "tools"] {
         for case in Case::all_in(&workspace().join("tests/cases").join(folder))? {
             let suited = || compilers.iter().filter(|compiler| case.suits(compiler)).cloned();
             for program in suited() {
