@@ -12,9 +12,9 @@ use std::thread::{self, JoinHandle};
 
 use outboard_libomp::OWN_LOCATION;
 
-use super::region;
+use super::{grid, region};
 use crate::Launch;
-use crate::cpu::{call, machine};
+use crate::cpu::machine;
 
 /// A shorter loop gets one thread: the helpers are competing for the cores already.
 const TRIPS_WORTH_A_TEAM: u64 = 1 << 16;
@@ -35,8 +35,8 @@ struct Job {
 
 struct Runner {
     jobs: Sender<Job>,
-    /// Whether the kernel called libomp.
-    outcomes: Receiver<bool>,
+    /// Whether the kernel called libomp, and its grid.
+    outcomes: Receiver<(bool, [u32; 2])>,
     thread: JoinHandle<()>,
     /// A forked child inherits the record but not the thread.
     process: u32,
@@ -52,7 +52,8 @@ impl Runner {
                 (omp.__kmpc_set_thread_limit)(&OWN_LOCATION, region::thread(omp), thread_limit);
                 (omp.omp_set_num_threads)(most.min(threads as i32));
                 // SAFETY: the sender vouches for the launch, and keeps it until it has the outcome.
-                let _ = ran.send(region::run(|| unsafe { call::kernel(&*(launch as *const Launch)) }));
+                let run = || unsafe { region::run(&*(launch as *const Launch)) };
+                let _ = ran.send(if grid::is_asked_for() { grid::measure(run) } else { (run(), [1; 2]) });
             }
         })?;
         machine::unbind(&thread);
@@ -65,8 +66,9 @@ impl Runner {
             if launch.trip_count < TRIPS_WORTH_A_TEAM { 1 } else { (machine::cores() / running).max(1) };
         let thread_limit = (region::libomp().omp_get_thread_limit)();
         let sent = self.jobs.send(Job { launch: std::ptr::from_ref(launch) as usize, threads, thread_limit });
-        let called =
+        let (called, seen) =
             sent.ok().and_then(|()| self.outcomes.recv().ok()).expect("a runner ends only when dismissed");
+        grid::note(seen);
         RUNNING.fetch_sub(1, Relaxed);
         IDLE.lock().unwrap().push(self);
         called
@@ -82,7 +84,7 @@ fn idle_runner() -> Option<Runner> {
 }
 
 /// # Safety
-/// As for [`call::kernel`].
+/// As for [`region::run`].
 #[inline(never)]
 pub unsafe fn run(launch: &Launch) {
     let known = CALLS_LIBOMP.read().unwrap().get(&launch.kernel.handle.0).copied();
@@ -90,7 +92,7 @@ pub unsafe fn run(launch: &Launch) {
     let called = match runner {
         Some(runner) => runner.run(launch),
         // SAFETY: passed on from the caller.
-        None => region::run(|| unsafe { call::kernel(launch) }),
+        None => unsafe { region::run(launch) },
     };
     if known.is_none_or(|known| called && !known) {
         *CALLS_LIBOMP.write().unwrap().entry(launch.kernel.handle.0).or_default() |= called;

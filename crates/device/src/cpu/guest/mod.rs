@@ -4,22 +4,26 @@
 //! the host's answer are bound to the functions here instead.
 
 mod deferred;
+mod fortran;
+mod grid;
 mod identity;
 mod league;
+mod original;
 mod region;
 
 use std::ffi::CStr;
 
 pub use deferred::reset;
+#[allow(unused_imports)]
+pub use grid::measure;
 pub use identity::Environment;
 use outboard_libomp::Libomp;
 pub use region::set_thread_limit;
 
-use super::call;
 use crate::Launch;
 
 /// # Safety
-/// As for [`call::kernel`].
+/// As for [`super::call::kernel`].
 #[inline]
 pub unsafe fn run(launch: &Launch) {
     // SAFETY: passed on from the caller.
@@ -27,14 +31,16 @@ pub unsafe fn run(launch: &Launch) {
         if launch.is_deferred {
             deferred::run(launch);
         } else {
-            region::run(|| call::kernel(launch));
+            region::run(launch);
         }
     }
 }
 
 /// The function that images on CPU device `device` call in place of `name`.
 pub fn replacement(libomp: &Libomp, device: usize, name: &CStr) -> Option<usize> {
+    fortran::find_originals();
     identity::replacement(device, name)
+        .or_else(|| fortran::replacement(name))
         .or_else(|| league::replacement(libomp, name))
         .or_else(|| region::replacement(libomp, name))
 }

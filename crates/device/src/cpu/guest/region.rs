@@ -11,6 +11,10 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
 
 use outboard_libomp::{Ident, Libomp, OWN_LOCATION};
 
+use super::{fortran, grid};
+use crate::Launch;
+use crate::cpu::call;
+
 static THREAD_LIMIT: AtomicI32 = AtomicI32::new(1);
 /// Whether any image can change the settings of the thread that runs it.
 static CHANGES_SETTINGS: AtomicBool = AtomicBool::new(false);
@@ -19,8 +23,8 @@ static CHANGES_SETTINGS: AtomicBool = AtomicBool::new(false);
 enum State {
     /// Not a kernel's initial thread, or one that needs no region.
     Plain,
-    /// In a kernel that has not called libomp yet.
-    Undecided,
+    /// In a kernel that has not called libomp yet. One from flang takes the launch.
+    Undecided(Option<*const Launch>),
     Isolated(Isolation),
 }
 
@@ -35,17 +39,28 @@ pub fn device_thread_limit() -> i32 {
 }
 
 /// Runs a kernel on this thread, and tells whether it called libomp.
+///
+/// # Safety
+/// As for [`call::kernel`].
 #[inline]
-pub fn run(kernel: impl FnOnce()) -> bool {
+pub unsafe fn run(launch: &Launch) -> bool {
     STATE.with(|state| {
-        let outer = state.replace(State::Undecided);
-        kernel();
+        let outer = state.replace(State::Undecided(Some(launch)));
+        // SAFETY: passed on from the caller.
+        unsafe { call::kernel(launch) };
         let last = state.replace(outer);
         if let State::Isolated(isolation) = last {
             isolation.end();
         }
-        last != State::Undecided
+        !matches!(last, State::Undecided(_))
     })
+}
+
+/// The launch whose kernel this thread has just entered, the first time that it asks.
+pub fn take_launch() -> Option<*const Launch> {
+    let State::Undecided(launch) = STATE.get() else { return None };
+    STATE.set(State::Undecided(None));
+    launch
 }
 
 pub fn libomp() -> &'static Libomp {
@@ -58,13 +73,14 @@ pub fn thread(omp: &Libomp) -> i32 {
 
 /// Runs before each call whose effect depends on the calling thread's team or settings.
 pub extern "C" fn prepare() {
-    if STATE.get() == State::Undecided {
+    if let State::Undecided(_) = STATE.get() {
         let omp = libomp();
         let needed = CHANGES_SETTINGS.load(Relaxed)
             || (omp.omp_get_level)() > 0
             || (omp.omp_get_max_threads)() > THREAD_LIMIT.load(Relaxed);
         STATE.set(if needed { State::Isolated(Isolation::begin()) } else { State::Plain });
     }
+    grid::sample();
 }
 
 /// A serialised parallel region that this thread has opened.
@@ -166,7 +182,7 @@ extern "C" fn team_size(level: c_int) -> c_int {
 }
 
 extern "C" fn thread_limit() -> c_int {
-    (libomp().omp_get_thread_limit)().min(THREAD_LIMIT.load(Relaxed))
+    (libomp().omp_get_thread_limit)().min(THREAD_LIMIT.load(Relaxed)).min(fortran::thread_limit())
 }
 
 /// Grants what the limit leaves of an explicit request for threads.
@@ -190,7 +206,7 @@ extern "C" fn set_num_threads(requested: c_int) {
     (libomp().omp_set_num_threads)(grant(requested));
 }
 
-extern "C" fn push_num_threads(location: &Ident, thread: i32, requested: i32) {
+pub extern "C" fn push_num_threads(location: &Ident, thread: i32, requested: i32) {
     // SAFETY: the kernel's own call, with a smaller number.
     unsafe { (libomp().__kmpc_push_num_threads)(location, thread, grant(requested)) }
 }
@@ -221,10 +237,12 @@ macro_rules! forwarders {
     };
 }
 
-// Every construct starts with one of the first three, or forks a league.
+// Every construct starts with one of the first three, or forks a league. The ends of loops are
+// where a measurement sees the team.
 forwarders! {
     __kmpc_global_thread_num __kmpc_fork_call __kmpc_fork_call_if
     omp_get_thread_num omp_get_num_threads omp_get_max_threads
+    __kmpc_for_static_fini __kmpc_dispatch_deinit
     omp_set_dynamic omp_set_nested omp_set_max_active_levels omp_set_schedule omp_set_default_allocator
 }
 
