@@ -1,0 +1,48 @@
+//! What carries the messages.
+
+use std::io::{self, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Mutex;
+
+/// Delivers whole messages, in the order in which the calls of `send` returned.
+pub trait Transport: Send + Sync {
+    /// Threads may call it at once, and while another is in `receive`.
+    fn send(&self, message: &[u8]) -> io::Result<()>;
+
+    /// Waits for the next message, and puts it in place of the buffer's contents. One thread calls it at
+    /// a time. The error is `UnexpectedEof` once the other side has gone.
+    fn receive(&self, message: &mut Vec<u8>) -> io::Result<()>;
+}
+
+/// A message up to this size goes out in one write with its length, so the reader wakes once.
+const JOINED: usize = 16 << 10;
+
+/// A transport between two processes on one machine.
+pub struct Socket {
+    writer: Mutex<UnixStream>,
+    reader: Mutex<BufReader<UnixStream>>,
+}
+
+impl Socket {
+    pub fn new(stream: UnixStream) -> io::Result<Self> {
+        Ok(Self { reader: Mutex::new(BufReader::new(stream.try_clone()?)), writer: Mutex::new(stream) })
+    }
+}
+
+impl Transport for Socket {
+    fn send(&self, message: &[u8]) -> io::Result<()> {
+        let (first, rest) = message.split_at(message.len().min(JOINED));
+        let first = [&message.len().to_le_bytes(), first].concat();
+        let mut writer = self.writer.lock().unwrap();
+        writer.write_all(&first)?;
+        writer.write_all(rest)
+    }
+
+    fn receive(&self, message: &mut Vec<u8>) -> io::Result<()> {
+        let mut reader = self.reader.lock().unwrap();
+        let mut length = [0; size_of::<usize>()];
+        reader.read_exact(&mut length)?;
+        message.resize(usize::from_le_bytes(length), 0);
+        reader.read_exact(message)
+    }
+}
