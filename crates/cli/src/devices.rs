@@ -5,12 +5,14 @@ use serde_json::json;
 
 pub fn list(as_json: bool) -> String {
     let (mut devices, mut unavailable) = (Vec::new(), Vec::new());
-    for found in backends(&Settings::from_environment()).iter().flat_map(|backend| backend.start()) {
+    let backends = backends(&Settings::from_environment());
+    for found in backends.iter().flat_map(|backend| backend.start()) {
         match found {
             Ok(device) => devices.push(device.info().clone()),
             Err(reason) => unavailable.push(reason),
         }
     }
+    backends.iter().for_each(|backend| backend.shut_down());
     let devices = devices.iter().enumerate();
     if !as_json {
         let lines = devices.map(|(number, info)| describe::device(number, info));

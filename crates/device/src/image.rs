@@ -6,9 +6,11 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
 
+use crate::hsa::target::AmdTarget;
+
 pub(crate) type Header = FileHeader64<LE>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Target {
     /// A shared object for the machine that Outboard was built for.
     HostCpu,
@@ -17,9 +19,7 @@ pub enum Target {
         sm: u32,
         needs_cuda: u32,
     },
-    Amd {
-        flags: u32,
-    },
+    Amd(AmdTarget),
     /// An ELF file for some other processor.
     OtherElf {
         machine: u16,
@@ -57,7 +57,7 @@ impl fmt::Display for Target {
         match self {
             Self::HostCpu => write!(f, "an image for x86-64 CPUs"),
             Self::Nvidia { sm, .. } => write!(f, "an image for NVIDIA sm_{sm} GPUs"),
-            Self::Amd { flags } => write!(f, "an image for AMD GPUs (ELF flags {flags:#x})"),
+            Self::Amd(target) => write!(f, "an image for AMD {target} GPUs"),
             Self::OtherElf { machine } => match *machine {
                 elf::EM_AARCH64 => write!(f, "an image for AArch64 CPUs"),
                 elf::EM_PPC64 => write!(f, "an image for PowerPC CPUs"),
@@ -102,7 +102,9 @@ fn elf_target(image: &[u8]) -> Result<Target, Box<dyn std::error::Error>> {
             needs_cuda: if flags >> 8 & 0xff < 100 { 13 } else { 12 },
         },
         EM_CUDA => Target::Nvidia { sm: flags & 0xff, needs_cuda: 12 },
-        elf::EM_AMDGPU => Target::Amd { flags },
+        elf::EM_AMDGPU => {
+            Target::Amd(AmdTarget { flags, version: header.e_ident.abi_version.saturating_add(2) })
+        }
         _ => Target::OtherElf { machine },
     })
 }
@@ -144,7 +146,7 @@ mod tests {
         assert_eq!(Target::of(&header(62, 0, 0)), Target::HostCpu);
         assert_eq!(Target::of(&header(190, 7, 0x5A_055A)), Target::Nvidia { sm: 90, needs_cuda: 12 });
         assert_eq!(Target::of(&header(190, 8, 0x600_5A04)), Target::Nvidia { sm: 90, needs_cuda: 13 });
-        assert_eq!(Target::of(&header(224, 4, 0x53F)), Target::Amd { flags: 0x53F });
+        assert_eq!(Target::of(&header(224, 4, 0x53F)), Target::Amd(AmdTarget { flags: 0x53F, version: 6 }));
         assert_eq!(Target::of(&header(183, 0, 0)).to_string(), "an image for AArch64 CPUs");
         assert_eq!(Target::of(b"BC\xc0\xde...."), Target::Bitcode);
     }

@@ -10,9 +10,8 @@ use outboard_gpusim::scheduler::Scheduler;
 use crate::context::{Context, Primary};
 use crate::error::{Code, Result};
 use crate::gpu::Gpu;
-use crate::journal;
 use crate::program::{Function, Program};
-use crate::settings::SETTINGS;
+use crate::settings::HARNESS;
 use crate::stream::{Event, Stream};
 
 /// What the API passes as an opaque pointer. A value is never used twice, so a stale one is caught.
@@ -119,8 +118,8 @@ impl Driver {
         }
         Ok(Self {
             space: AddressSpace::new().map_err(|_| Code::OutOfMemory)?,
-            scheduler: Scheduler::new(SETTINGS.seed, SETTINGS.patience),
-            random: Mutex::new(fastrand::Rng::with_seed(SETTINGS.seed)),
+            scheduler: Scheduler::new(HARNESS.seed, HARNESS.patience),
+            random: Mutex::new(fastrand::Rng::with_seed(HARNESS.seed)),
             primaries: gpus.into_iter().enumerate().map(|(device, gpu)| Primary::new(device, gpu)).collect(),
             streams: Table::new("stream"),
             events: Table::new("event"),
@@ -162,7 +161,7 @@ impl Driver {
         let of_kind =
             |test: fn(Kind) -> bool| allocations.iter().filter(move |allocation| test(allocation.kind));
         [
-            ("calls", journal::calls(None)),
+            ("calls", HARNESS.calls(None)),
             ("context_retains", self.primaries.iter().map(Primary::retains).sum()),
             ("device_allocations", of_kind(|kind| kind == Kind::Device).count() as u64),
             ("device_bytes", of_kind(|kind| kind == Kind::Device).map(|allocation| allocation.len).sum()),

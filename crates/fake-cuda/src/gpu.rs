@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use outboard_gpusim::memory::Budget;
 
-use crate::settings::SETTINGS;
+use crate::settings::{HARNESS, SETTINGS};
 
 pub const MAX_THREADS_PER_BLOCK: u32 = 1024;
 pub const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
@@ -37,7 +37,7 @@ pub struct Capacity {
 impl Gpu {
     /// The GPUs that `CUDA_VISIBLE_DEVICES` selects, or `None` if it names one twice.
     pub fn visible() -> Option<Vec<Self>> {
-        let new = |(number, &sm)| Self { number, sm, memory: Budget::new(SETTINGS.memory) };
+        let new = |(number, &sm)| Self { number, sm, memory: Budget::new(HARNESS.memory) };
         let mut all: Vec<Option<Self>> = SETTINGS.gpus.iter().enumerate().map(new).map(Some).collect();
         let Some(list) = &SETTINGS.visible_devices else { return all.into_iter().collect() };
         let names: Vec<String> = all.iter().flatten().map(Self::uuid_text).collect();
@@ -65,7 +65,7 @@ impl Gpu {
     }
 
     pub fn can_access(&self, peer: &Self) -> bool {
-        SETTINGS.peer_access && self.number != peer.number && self.sm / 10 == peer.sm / 10
+        HARNESS.peer_access && self.number != peer.number && self.sm / 10 == peer.sm / 10
     }
 
     pub fn capacity(&self) -> Capacity {

@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use object::elf::{ET_EXEC, FileHeader64};
 use object::read::elf::{ElfFile64, FileHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, SymbolIndex};
+use outboard_gpusim::host::ptx_in;
 use outboard_gpusim::ptx::Unit;
 
 use crate::error::{Code, Error, Result};
@@ -13,8 +14,6 @@ use crate::settings::SETTINGS;
 
 const CUDA_MACHINE: u16 = 190;
 const FATBIN_MAGIC: [u8; 4] = 0xBA55_ED50u32.to_le_bytes();
-/// Where `ptxas` keeps its input when it is asked for line information.
-const PTX_SECTION_PREFIX: &str = ".nv_debug_ptx_txt";
 
 pub struct Image {
     pub texts: Vec<String>,
@@ -56,12 +55,7 @@ impl Image {
     }
 
     fn from_cubin(file: &ElfFile64<LE>, sm: u32) -> Result<Self> {
-        let mut texts = Vec::new();
-        for section in
-            file.sections().filter(|s| s.name().is_ok_and(|name| name.starts_with(PTX_SECTION_PREFIX)))
-        {
-            texts.push(String::from_utf8_lossy(section.data().map_err(invalid)?).replace('\0', "\n"));
-        }
+        let texts = ptx_in(file).map_err(invalid)?;
         Ok(Self { texts, sm: Some(sm), registers: register_counts(file).unwrap_or_default() })
     }
 

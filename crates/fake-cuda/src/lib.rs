@@ -9,7 +9,13 @@ mod driver;
 mod error;
 mod gpu;
 mod image;
-mod journal;
 mod program;
 mod settings;
 mod stream;
+
+outboard_gpusim::export_inspection!(
+    fake_cuda_call_count,
+    fake_cuda_counter,
+    settings::HARNESS,
+    driver::Driver::get().map(driver::Driver::counters)
+);

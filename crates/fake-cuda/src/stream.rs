@@ -11,7 +11,7 @@ use outboard_gpusim::scheduler::{Class, Queue, Ticket, Work};
 use crate::context::Context;
 use crate::driver::{Driver, Handle};
 use crate::error::{Code, Result};
-use crate::journal;
+use crate::settings::HARNESS;
 
 const LEGACY: Handle = Handle(1);
 const PER_THREAD: Handle = Handle(2);
@@ -71,7 +71,7 @@ impl Stream {
             driver.tally.overlaps.fetch_add(1, Relaxed);
             driver.tally.kernel_overlaps.fetch_add(of_kernels.is_some().into(), Relaxed);
             let (own, other) = (Handle(self.queue.0), Handle(other.0));
-            journal::log(format_args!("# overlap {class:?} stream={own} {other_class:?} stream={other}"));
+            HARNESS.log(format_args!("# overlap {class:?} stream={own} {other_class:?} stream={other}"));
         }
         submitted.ticket
     }
@@ -95,7 +95,7 @@ impl Stream {
                 && let Err(fault) = ready!(work())
             {
                 let code = Code::from(fault.kind);
-                journal::complain(format_args!("{} on device {}: {fault}", code.name(), context.device));
+                HARNESS.complain(format_args!("{} on device {}: {fault}", code.name(), context.device));
                 driver.tally.faults.fetch_add(1, Relaxed);
                 context.fail(code);
             }
@@ -116,7 +116,7 @@ impl Driver {
             PER_THREAD => *context
                 .state()
                 .per_thread_queues
-                .entry(journal::thread_id())
+                .entry(outboard_gpusim::harness::thread_id())
                 .or_insert(Queue(Handle::new().0)),
             _ => context.legacy_queue,
         };

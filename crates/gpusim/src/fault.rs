@@ -23,16 +23,23 @@ pub enum FaultKind {
 pub struct Fault {
     pub kind: FaultKind,
     pub message: Box<str>,
+    /// The global address that was at fault, or 0.
+    pub address: u64,
 }
 
 impl Fault {
     #[cold]
     pub(crate) fn new(kind: FaultKind, message: impl Into<Box<str>>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), address: 0 }
+    }
+
+    #[cold]
+    pub fn illegal_address(address: u64, message: String) -> Self {
+        Self { address, ..Self::new(FaultKind::IllegalAddress, message) }
     }
 
     #[cold]
     pub(crate) fn followed_by(self, detail: std::fmt::Arguments) -> Self {
-        Self::new(self.kind, format!("{}{detail}", self.message))
+        Self { message: format!("{}{detail}", self.message).into(), ..self }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! - [`memory`]: one address space in which every device access is checked.
 //! - [`scheduler`]: queues whose work is put off until someone waits, then run in a seeded order.
+//! - [`harness`]: the settings, log and counters that every test driver has.
 //! - [`ptx`], [`Module`] and [`Execution`]: parse PTX, link and decode it, and run it in slices.
 //!
 //! It checks logic. It says nothing about speed or weak memory ordering.
@@ -11,6 +12,8 @@ mod decode;
 mod exec;
 mod fault;
 mod float;
+pub mod harness;
+pub mod host;
 pub mod memory;
 mod module;
 pub mod ptx;

@@ -183,21 +183,26 @@ impl Scheduler {
 
     /// Runs work until every ticket is reached.
     pub fn wait(&self, tickets: &[Ticket]) {
-        self.advance(tickets, false);
+        self.advance(tickets, false, || false);
+    }
+
+    /// As `wait`, but gives up between two slices once `is_moot` says so.
+    pub fn wait_unless(&self, tickets: &[Ticket], is_moot: impl Fn() -> bool) {
+        self.advance(tickets, false, is_moot);
     }
 
     /// Whether every ticket is reached, after running a little work or none.
     pub fn poll(&self, tickets: &[Ticket]) -> bool {
-        self.advance(tickets, true)
+        self.advance(tickets, true, || false)
     }
 
-    fn advance(&self, tickets: &[Ticket], briefly: bool) -> bool {
+    fn advance(&self, tickets: &[Ticket], briefly: bool, is_moot: impl Fn() -> bool) -> bool {
         let mut state = self.state.lock().unwrap();
         let needed = state.closure(tickets.iter().copied());
         let mut slices = if briefly { [0, 0, 1, 8][state.random.usize(..4)] } else { u64::MAX };
         let mut bias = state.draw_bias();
         while !state.all_reached(tickets) {
-            if slices == 0 {
+            if slices == 0 || is_moot() {
                 return false;
             }
             slices -= 1;

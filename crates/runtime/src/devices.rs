@@ -19,7 +19,8 @@ const INITIAL_DEVICE: i64 = -1;
 
 /// Every back end, in the order in which their devices are numbered.
 pub fn backends(settings: &Settings) -> Vec<Box<dyn Backend>> {
-    vec![Box::new(settings.cuda), Box::new(CpuBackend::new(settings.cpu_devices, settings.cpu_thread_limit))]
+    let cpu = CpuBackend::new(settings.cpu_devices, settings.cpu_thread_limit);
+    vec![Box::new(settings.cuda), Box::new(settings.hsa), Box::new(cpu)]
 }
 
 #[derive(Default)]
@@ -167,7 +168,13 @@ impl Runtime {
         }
         for device in &registry.discovery.unsuited {
             let (info, meets) = (device.info(), self.meets_requirements(&**device));
-            let lack = if meets { "" } else { ", which lacks unified shared memory" };
+            let lack = match meets {
+                true => "",
+                false if info.architecture.contains("xnack-") => {
+                    ", which has unified shared memory only with HSA_XNACK=1"
+                }
+                false => ", which lacks unified shared memory",
+            };
             facts.push(format!("found {} ({}){lack}", info.name, info.architecture));
         }
         let unavailable = registry.discovery.unavailable.iter();

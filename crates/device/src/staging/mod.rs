@@ -4,12 +4,14 @@
 //! fills one half of the staging memory while the GPU drains the other. Strided copies are packed on
 //! the host, so that only their bytes cross the bus.
 
+mod lanes;
 mod ranges;
 mod ring;
 
 use std::ops::Range;
 use std::time::Duration;
 
+pub use lanes::Lanes;
 pub use ranges::Ranges;
 use ring::Ring;
 
@@ -45,6 +47,7 @@ pub enum Marker {
 pub trait Queue {
     fn allocate_pinned(&mut self, bytes: usize) -> Result<usize>;
     fn free_pinned(&mut self, address: usize);
+    /// Whether the next command can be a copy of this range as it is. The queue may pin it to that end.
     fn is_pinned(&mut self, host: Range<usize>) -> bool;
     /// The allocation that holds a device address, unless that belongs to an image or to another library.
     fn allocation(&self, address: DeviceAddress) -> Option<Range<DeviceAddress>>;
@@ -70,7 +73,7 @@ struct Span {
 }
 
 /// A queue with its staging memory. It runs one batch at a time.
-pub struct Lane<Q: Queue> {
+struct Lane<Q: Queue> {
     queue: Q,
     ring: Ring,
     /// The device range and the index of each operation that is being merged.

@@ -16,6 +16,10 @@ impl Ranges {
         self.0.write().unwrap().remove(&start);
     }
 
+    pub fn starts(&self) -> Vec<u64> {
+        self.0.read().unwrap().keys().copied().collect()
+    }
+
     pub fn containing(&self, address: u64) -> Option<Range<u64>> {
         let ranges = self.0.read().unwrap();
         ranges

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use outboard_gpusim::host::print;
 use outboard_gpusim::scheduler::Class;
 use outboard_gpusim::{Execution, Kernel, Launch};
 
@@ -155,20 +156,6 @@ impl Request {
             progress
         };
         stream.submit(driver, Class::Kernel, work).map(drop)
-    }
-}
-
-/// Goes through C's buffer, to stay in order with the program's own output.
-fn print(text: &[u8]) {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-    }
-    if !text.is_empty() {
-        // SAFETY: the bytes are valid, and the C library locks its own stream.
-        unsafe {
-            libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout);
-            libc::fflush(stdout);
-        }
     }
 }
 

@@ -19,7 +19,6 @@ mod context;
 mod copy;
 mod device;
 mod fill;
-mod inspect;
 mod launch;
 mod memory;
 mod module;
@@ -33,7 +32,7 @@ use std::mem::MaybeUninit;
 
 use crate::driver::Driver;
 use crate::error::{Code, Result};
-use crate::journal;
+use crate::settings::HARNESS;
 
 /// `CUresult`
 type Status = u32;
@@ -73,14 +72,12 @@ unsafe fn optional_text<'a>(text: *const c_char) -> Option<&'a str> {
 
 /// Counts and logs a call, and then either fails it on request or runs it.
 fn record(name: &'static str, details: Arguments, body: impl FnOnce() -> Result<()>) -> Status {
-    journal::log(format_args!("{name}{details}"));
-    if let Some(code) = journal::count_call(name) {
-        journal::log(format_args!("# injected {code}"));
+    if let Some(code) = HARNESS.note_call(name, details) {
         return code;
     }
     let Err(error) = body() else { return Code::Success as Status };
     if let Some(reason) = error.reason {
-        journal::complain(format_args!("{name}: {}: {reason}", error.code.name()));
+        HARNESS.complain(format_args!("{name}: {}: {reason}", error.code.name()));
     }
     error.code as Status
 }

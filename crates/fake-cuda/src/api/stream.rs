@@ -1,10 +1,12 @@
 //! Streams, events and host functions.
 
+use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use outboard_gpusim::memory::{Allocation, Kind};
 use outboard_gpusim::scheduler::{Class, Queue};
 
 use super::{IN_HOST_FUNCTION, Out, Status, call, check_flags, detailed_call, required};
@@ -135,6 +137,29 @@ extern "C" fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Han
             Ok(event.reached.as_ref().and_then(|reached| *reached.lock().unwrap()).expect("it was reached"))
         };
         required(milliseconds)?.write(reached(end)?.duration_since(reached(start)?).as_secs_f32() * 1e3);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamWaitValue32_v2(stream: Handle, address: u64, value: u32, flags: u32) -> Status {
+    stream_call("cuStreamWaitValue32", stream, |driver, stream| {
+        Code::NotSupported.unless(flags == 0, "the test driver waits only for a value to be reached")?;
+        let is_word = |found: &Arc<Allocation>| found.kind == Kind::Pinned && address.is_multiple_of(4);
+        let memory = driver.space.find_range(address, 4).ok().filter(is_word);
+        let memory = memory.ok_or_else(|| Code::InvalidValue.because("it must be a word of pinned memory"))?;
+        let context = stream.context.clone();
+        let job = move || {
+            let _kept = &memory;
+            // SAFETY: the word is aligned host memory, which lasts as long as its allocation's value.
+            let current = unsafe { AtomicU32::from_ptr(address as *mut u32) }.load(Acquire);
+            if current.wrapping_sub(value) as i32 >= 0 || context.error().is_some() {
+                return Poll::Ready(());
+            }
+            std::thread::sleep(Duration::from_micros(100));
+            Poll::Pending
+        };
+        stream.append(driver, Vec::new(), Class::Other, Box::new(job));
         Ok(())
     })
 }

@@ -1,4 +1,5 @@
 // Prints the driver calls that the runtime makes for each kind of region, once it is warm.
+// They are CUDA's, or with any argument HSA's.
 #include <assert.h>
 #include <dlfcn.h>
 #include <stdio.h>
@@ -20,8 +21,11 @@ struct row { int length; double *values; };
 double a[32], b[32], c[32], d[32], e[32], f[32], g[32], h[32], sum, matrix[2000][2], values[100][8];
 struct row rows[100];
 
-int main(void) {
-  call_count = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "fake_cuda_call_count");
+int main(int count, char **words) {
+  if (count > 1)
+    call_count = dlsym(dlopen("libhsa-runtime64.so.1", RTLD_NOW), "fake_hsa_call_count");
+  else
+    call_count = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "fake_cuda_call_count");
   struct { double v[12]; } p = {{1}}, q = {{2}};
   for (int i = 0; i < 100; i++) rows[i] = (struct row){8, values[i]};
 

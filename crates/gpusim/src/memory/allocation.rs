@@ -2,6 +2,7 @@
 
 use std::alloc::Layout;
 use std::fmt;
+use std::sync::RwLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
@@ -82,18 +83,37 @@ pub struct Allocation {
     pub serial: u64,
     backing: Backing,
     live: AtomicBool,
+    guests: RwLock<Option<Vec<Owner>>>,
 }
 
 impl Allocation {
     pub(super) fn new(start: u64, len: u64, kind: Kind, owner: Owner, backing: Backing) -> Self {
-        Self { start, len, kind, owner, serial: 0, backing, live: AtomicBool::new(true) }
+        Self {
+            start,
+            len,
+            kind,
+            owner,
+            serial: 0,
+            backing,
+            live: AtomicBool::new(true),
+            guests: RwLock::default(),
+        }
+    }
+
+    /// From now on, only these and the owner can reach it, whatever its kind.
+    pub fn admit(&self, guests: Vec<Owner>) {
+        *self.guests.write().unwrap() = Some(guests);
+    }
+
+    pub fn guests(&self) -> Option<Vec<Owner>> {
+        self.guests.read().unwrap().clone()
     }
 
     pub fn end(&self) -> u64 {
         self.start + self.len
     }
 
-    pub(super) fn is_live(&self) -> bool {
+    pub fn is_live(&self) -> bool {
         self.live.load(Relaxed)
     }
 
@@ -113,7 +133,7 @@ impl Allocation {
     }
 
     /// Sets the first bytes, and clears the rest. For memory that no work can know of yet.
-    pub(crate) fn initialize(&self, contents: &[u8]) {
+    pub fn initialize(&self, contents: &[u8]) {
         let bytes = self.backing.address as *mut u8;
         assert!(contents.len() as u64 <= self.len && self.backing.layout.is_some());
         // SAFETY: both writes are within the backing, which this allocation owns.

@@ -18,7 +18,7 @@ pub(crate) use reach::Reach;
 pub use reach::Rights;
 pub use transfer::{Extent, Pitch, Region};
 
-use crate::{Fault, FaultKind};
+use crate::Fault;
 use allocation::{ALIGNMENT, Backing};
 
 const RESERVED_BYTES: u64 = 1 << 40;
@@ -146,6 +146,15 @@ impl AddressSpace {
         Some(table.insert(Allocation::new(start, len, kind, owner, backing), Some(charge)))
     }
 
+    /// As `allocate`, at an address that the caller has reserved. Gives `None` if something is there.
+    pub fn allocate_at(&self, start: u64, request: Request) -> Option<Arc<Allocation>> {
+        let charge = request.budget.charge(request.len)?;
+        let backing = Backing::allocate(request.len)?;
+        let mut table = self.table.write().unwrap();
+        let allocation = Allocation::new(start, request.len, request.kind, request.owner, backing);
+        table.overlapping(start, request.len).is_none().then(|| table.insert(allocation, Some(charge)))
+    }
+
     /// Lets devices reach the caller's memory. Gives `None` if part of it is known already.
     ///
     /// # Safety
@@ -163,6 +172,17 @@ impl AddressSpace {
         }
         let kind = Kind::Registered { read_only };
         Some(table.insert(Allocation::new(start, len, kind, owner, Backing::borrowed(start)), None))
+    }
+
+    /// Lets devices reach the caller's memory at other addresses, which the host cannot follow.
+    ///
+    /// # Safety
+    /// As for [`Self::register`].
+    pub unsafe fn alias(&self, host: u64, len: u64, owner: Owner) -> Option<Arc<Allocation>> {
+        let (mut table, offset) = (self.table.write().unwrap(), host % ALIGNMENT);
+        let start = table.free_device_address(self.reserved, len.checked_add(offset)?, 1)? + offset;
+        let kind = Kind::Registered { read_only: false };
+        Some(table.insert(Allocation::new(start, len, kind, owner, Backing::borrowed(host)), None))
     }
 
     /// Ends an allocation. Work that still uses it will fault.
@@ -198,7 +218,7 @@ impl AddressSpace {
                 None => "are in device memory that is freed or was never allocated".into(),
             },
         };
-        Err(Fault::new(FaultKind::IllegalAddress, format!("{len} bytes at {address:#x} {problem}")))
+        Err(Fault::illegal_address(address, format!("{len} bytes at {address:#x} {problem}")))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{AddressSpace, Allocation, Kind, Owner, Word};
-use crate::{Fault, FaultKind};
+use crate::Fault;
 
 const RECENT_ALLOCATIONS: usize = 16;
 /// Addresses outside this range cannot be ordinary host memory.
@@ -35,9 +35,9 @@ impl Rights {
     }
 
     pub fn allow(&self, allocation: &Allocation) -> bool {
-        allocation.kind.is_host_visible()
-            || allocation.owner == self.owner
-            || self.peers.contains(&allocation.owner)
+        let is_open = || allocation.kind.is_host_visible() || self.peers.contains(&allocation.owner);
+        allocation.owner == self.owner
+            || allocation.guests().map_or_else(is_open, |guests| guests.contains(&self.owner))
     }
 }
 
@@ -74,7 +74,7 @@ impl Reach {
             Kind::Variable { constant: true } | Kind::Registered { read_only: true }
         );
         if write && read_only {
-            return Err(Fault::new(FaultKind::IllegalAddress, format!("{allocation} is read-only")));
+            return Err(Fault::illegal_address(address, format!("{allocation} is read-only")));
         }
         Ok(allocation.host_address(address))
     }
@@ -86,8 +86,11 @@ impl Reach {
         }
         let allocation = self.space.find_range(address, size)?;
         if !self.rights.allow(&allocation) {
-            let message = format!("{allocation} is on another device, and peer access is off");
-            return Err(Fault::new(FaultKind::IllegalAddress, message));
+            let message = match allocation.guests() {
+                Some(_) => format!("this device has not been given access to {allocation}"),
+                None => format!("{allocation} is on another device, and peer access is off"),
+            };
+            return Err(Fault::illegal_address(address, message));
         }
         self.recent.truncate(RECENT_ALLOCATIONS - 1);
         self.recent.insert(0, allocation);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{AddressSpace, Allocation};
-use crate::{Fault, FaultKind};
+use crate::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
@@ -117,7 +117,7 @@ impl Region {
     fn rows(&self) -> Result<impl Iterator<Item = *mut u8>, Fault> {
         if let Some(freed) = self.allocation().filter(|allocation| !allocation.is_live()) {
             let message = format!("{freed} was freed while a copy or fill still needed it");
-            return Err(Fault::new(FaultKind::IllegalAddress, message));
+            return Err(Fault::illegal_address(freed.start, message));
         }
         let Self { host_address, extent, pitch, .. } = *self;
         let rows = if extent.is_empty() { 0 } else { extent.rows };
