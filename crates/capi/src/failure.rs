@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use outboard_runtime::event::{Activity, Kind};
 use outboard_runtime::report::{self, Origin};
-use outboard_runtime::{Clauses, Context, Error, Place, Result, Runtime, SourceText, is_observed};
+use outboard_runtime::{Clauses, Context, Error, Place, Result, SourceText, is_observed};
 
 use crate::{RUNTIME, runtime};
 
@@ -24,7 +24,7 @@ pub fn fatal(origin: Origin, device: Option<&Context>, error: &Error) -> ! {
     report::error(origin, device, error);
     // What the program has printed should not be lost, but a stream may be locked for good.
     let _ = std::thread::Builder::new().spawn(abort_soon);
-    RUNTIME.get().into_iter().for_each(Runtime::finish_observers);
+    RUNTIME.get().inspect(|runtime| runtime.fail_observers(&report::describe(origin, device, error)));
     // SAFETY: a null stream means all of them.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     std::process::abort()
@@ -48,6 +48,15 @@ impl Routine {
     pub fn on<T>(self, device: i32, work: impl FnOnce(Place<'static>) -> Result<T>) -> T {
         on(self, device, work)
             .unwrap_or_else(|(device, error)| fatal(Origin::Routine(self.0), device, &error))
+    }
+
+    /// The rest of this call, for a task to run.
+    pub fn later(self, device: i32, work: impl FnOnce(Place<'static>) -> Result<()>) -> impl FnOnce() {
+        let caller = outboard_runtime::caller();
+        move || {
+            outboard_runtime::set_caller(caller);
+            self.on(device, work)
+        }
     }
 }
 

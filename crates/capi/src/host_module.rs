@@ -1,7 +1,9 @@
 //! What the dynamic loader knows about the program's executable and shared libraries.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use outboard_runtime::HostModule;
 
@@ -46,6 +48,16 @@ pub fn containing(address: usize) -> HostModule {
         HostModule { path: if is_executable { program() } else { path }, memory, is_executable }
     });
     module.unwrap_or_else(|| HostModule { path: "a module made at run time".into(), ..HostModule::default() })
+}
+
+/// The file that holds an address, and the address within that file.
+pub fn find_file(address: usize) -> Option<(PathBuf, u64)> {
+    let (name, bias) = with_module(address, |info, _| {
+        // SAFETY: the loader's names are C strings.
+        (OsStr::from_bytes(unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes()).to_owned(), info.dlpi_addr)
+    })?;
+    let file = if name.is_empty() { std::env::current_exe().ok()? } else { name.into() };
+    Some((file, (address as u64).wrapping_sub(bias)))
 }
 
 /// The major version of the clang that built the module at `address`, if anything tells.

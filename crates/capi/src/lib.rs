@@ -16,6 +16,7 @@ mod interop;
 mod kernel_language;
 mod maps;
 mod memory;
+mod ompt;
 mod queries;
 mod record;
 mod registration;
@@ -29,6 +30,7 @@ use outboard_libomp::Libomp;
 use outboard_runtime::event::Observer;
 use outboard_runtime::report::Origin;
 use outboard_runtime::{Error, Policy, Runtime, Settings, backends};
+use outboard_trace::Tracer;
 
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 
@@ -58,6 +60,9 @@ struct Setup {
 fn start() -> Runtime {
     let settings = Settings::from_environment();
     let mut setup = Setup { backends: backends(&settings), settings, observers: Vec::new() };
+    if let Some(tracer) = Tracer::new(&setup.settings, host_module::find_file) {
+        setup.observers.push(Box::leak(Box::new(tracer)));
+    }
     check::install(&mut setup);
     record::install(&mut setup);
     let runtime = Runtime::new(setup.settings, setup.backends, policy);

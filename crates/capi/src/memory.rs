@@ -124,7 +124,7 @@ unsafe fn copy(
         let transfer = check()?;
         match later {
             None => transfer.run(),
-            Some(objects) => tasks::spawn(objects, move || routine.on(device, |_| transfer.run())),
+            Some(objects) => tasks::spawn(objects, routine.later(device, |_| transfer.run())),
         }
     }))
 }
@@ -190,7 +190,7 @@ with_async_twin!(
             _ if to == 0 => {}
             _ if to.checked_add(bytes).is_none_or(|end| end > isize::MAX as usize) => return Err(overflow()),
             None => fill(place)?,
-            Some(objects) => tasks::spawn(objects, move || routine.on(device, fill))?,
+            Some(objects) => tasks::spawn(objects, routine.later(device, fill))?,
         }
         Ok(to)
     })

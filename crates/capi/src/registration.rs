@@ -1,12 +1,16 @@
 //! The calls that each executable and shared library makes as it is loaded and unloaded.
 
 use std::ffi::CStr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use outboard_runtime::report::Origin;
-use outboard_runtime::{Entry, Error, HostModule, Library, Result, SourceText};
+use outboard_runtime::{Entry, Error, HostModule, Library, Result, SourceText, is_observed};
 
 use crate::failure::fatal;
-use crate::{array, entries, host_module, libomp, runtime};
+use crate::{array, entries, host_module, libomp, ompt, runtime};
+
+static REGISTERED: AtomicUsize = AtomicUsize::new(0);
 
 #[repr(C)]
 struct Span {
@@ -71,6 +75,8 @@ pub unsafe extern "C" fn __tgt_register_lib(descriptor: &Descriptor) {
     // SAFETY: passed on from the caller.
     let registered = unsafe { read(descriptor, module) }.and_then(|library| runtime().register(library));
     registered.unwrap_or_else(|error| fatal(Origin::Routine("loading the program"), None, &error));
+    REGISTERED.fetch_add(1, Relaxed);
+    ompt::connect();
 }
 
 /// At exit everything stays: destructors may offload yet, and other threads may be in kernels.
@@ -78,4 +84,7 @@ pub unsafe extern "C" fn __tgt_register_lib(descriptor: &Descriptor) {
 pub extern "C" fn __tgt_unregister_lib(descriptor: *const Descriptor) {
     let unregistered = runtime().unregister(descriptor as usize, host_module::is_exiting);
     unregistered.unwrap_or_else(|error| fatal(Origin::Routine("closing a library"), None, &error));
+    if REGISTERED.fetch_sub(1, Relaxed) == 1 && is_observed() && host_module::is_exiting() {
+        ompt::disconnect();
+    }
 }

@@ -32,6 +32,9 @@ pub trait Observer: Send + Sync {
 
     fn unloading(&self, context: &Context, module: Module) {}
 
+    /// An error is about to end the program. `finish` follows.
+    fn failed(&self, message: &str) {}
+
     /// The program is ending, or is about to be aborted. Other threads may still be at work.
     fn finish(&self) {}
 }
@@ -157,6 +160,8 @@ pub enum Event {
     Absent(Item),
     Associated(Mapping),
     Disassociated(Mapping),
+    /// A routine has looked up this address.
+    Translated(DeviceAddress),
     /// By a routine.
     Allocated {
         kind: MemoryKind,

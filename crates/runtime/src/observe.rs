@@ -36,6 +36,11 @@ pub extern "C" fn set_caller(address: usize) {
     CALLER.set(address);
 }
 
+/// Where the thread's current activity returns to.
+pub fn caller() -> usize {
+    CURRENT.get().map_or(0, |activity| activity.caller)
+}
+
 impl Activity {
     pub fn new(kind: Kind, device: Option<usize>, source: SourceText, is_nowait: bool) -> Self {
         Self { kind, device, source, caller: CALLER.take(), is_nowait }
@@ -93,8 +98,13 @@ impl Runtime {
         self.tell(|observer| observer.end(&activity));
     }
 
-    /// Lets the observers save what they have.
-    pub fn finish_observers(&self) {
+    /// Lets the observers save what they have, before an error ends the program.
+    pub fn fail_observers(&self, message: &str) {
+        self.tell(|observer| observer.failed(message));
+        self.finish_observers();
+    }
+
+    pub(crate) fn finish_observers(&self) {
         self.tell(|observer| observer.finish());
     }
 

@@ -27,10 +27,14 @@ pub fn warn(text: impl Display) {
 }
 
 pub fn error(origin: Origin, device: Option<&Context>, error: &Error) {
+    message("error", describe(origin, device, error));
+}
+
+pub fn describe(origin: Origin, device: Option<&Context>, error: &Error) -> String {
     let device = device
         .map(|context| format!("device {} ({}): ", context.number(), context.info().kind))
         .unwrap_or_default();
-    let text = match origin {
+    match origin {
         Origin::Routine(name) => format!("{name}: {device}{error}"),
         Origin::Construct(source) => match source.location() {
             Some(location) => format!("{location}: {device}{error}"),
@@ -38,6 +42,5 @@ pub fn error(origin: Origin, device: Option<&Context>, error: &Error) {
                 format!("{device}{error}\nBuild with -g to see source lines and the names of variables here.")
             }
         },
-    };
-    message("error", text);
+    }
 }

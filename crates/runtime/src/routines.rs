@@ -119,7 +119,12 @@ impl Runtime {
         loop {
             let translation = context.memory().table.translate(host);
             match translation {
-                Ok(address) => return Ok(address),
+                Ok(found) => {
+                    found
+                        .into_iter()
+                        .for_each(|address| self.announce(context, || Event::Translated(address)));
+                    return Ok(found);
+                }
                 Err(arrival) => arrival.wait(),
             }
         }

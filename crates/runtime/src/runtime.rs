@@ -48,6 +48,8 @@ pub struct Runtime {
 }
 
 impl Runtime {
+    pub const MAX_DEVICES: usize = MAX_DEVICES;
+
     pub fn new(settings: Settings, backends: Vec<Box<dyn Backend>>, policy: fn() -> Policy) -> Self {
         let info_bits = settings.info;
         let runtime = Self {
@@ -73,6 +75,10 @@ impl Runtime {
             unified_memory: self.unified_memory.load(Ordering::Relaxed),
             always_attach: self.settings.always_attach,
         }
+    }
+
+    pub fn has_unified_memory(&self) -> bool {
+        self.rules().unified_memory
     }
 
     /// Notes a library. No device is started, and no image is loaded, until one is needed.
@@ -129,6 +135,7 @@ impl Runtime {
             }
         }
         self.finish_observers();
+        self.backends.iter().for_each(|backend| backend.shut_down());
     }
 
     /// The version of clang that built the module which holds this address, if its images tell.

@@ -1,0 +1,71 @@
+//! Finds the source line of an address in a program.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use addr2line::Loader;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    /// With the folder that it was compiled in.
+    pub file: String,
+    pub line: u32,
+    pub function: Option<String>,
+}
+
+/// Keeps the files that it has read.
+#[derive(Default)]
+pub struct Symbols(HashMap<PathBuf, Option<Loader>>);
+
+impl Symbols {
+    fn open(&mut self, path: &Path) -> Option<&Loader> {
+        self.0.entry(path.into()).or_insert_with(|| Loader::new(path).ok()).as_ref()
+    }
+
+    /// `address` is the file's own: the one in memory, less the load bias. For a return address, pass
+    /// the byte before it. `None` if the file has no debug information there.
+    pub fn locate(&mut self, path: &Path, address: u64) -> Option<Location> {
+        let mut frames = self.open(path)?.find_frames(address).ok()?;
+        let frame = frames.next().ok()??;
+        let location = frame.location?;
+        Some(Location {
+            file: location.file?.into(),
+            line: location.line?,
+            function: frame.function.and_then(|name| Some(name.demangle().ok()?.into_owned())),
+        })
+    }
+
+    /// The symbol at or before an address, which even a program without debug information has.
+    pub fn function(&mut self, path: &Path, address: u64) -> Option<String> {
+        let symbol = self.open(path)?.find_symbol(address)?;
+        Some(addr2line::demangle_auto(symbol.into(), None).into_owned())
+    }
+}
+
+/// What to call a kernel: `__omp_offloading_fd00_1a2b_main_l12` is `main:12`.
+pub fn kernel_title(symbol: &str) -> String {
+    let parts = || {
+        let (function, line) =
+            symbol.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
+        let line: u32 = line.split('_').next()?.parse().ok()?;
+        let function = addr2line::demangle_auto(function.into(), None);
+        // flang's names are `_QQmain`, `_QPname` and `_QMmodulePname`.
+        let fortran = function.strip_prefix("_Q").and_then(|name| name.rsplit(char::is_uppercase).next());
+        let plain = function.rsplit_once('(').map_or(&*function, |(name, _)| name);
+        Some(format!("{}:{line}", fortran.unwrap_or(plain)))
+    };
+    parts().unwrap_or_else(|| symbol.into())
+}
+
+#[test]
+fn kernels_are_called_after_their_function() {
+    for (name, title) in [
+        ("main_l12", "main:12"),
+        ("all_lines_l3_1", "all_lines:3"),
+        ("_ZN9OMPStreamIdE5triadEv_l180", "OMPStream<double>::triad:180"),
+        ("_QMoceanPstep_l7", "step:7"),
+    ] {
+        assert_eq!(kernel_title(&format!("__omp_offloading_fd00_1a2b_{name}")), title);
+    }
+    assert_eq!(kernel_title("saxpy"), "saxpy");
+}
