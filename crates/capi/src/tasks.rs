@@ -1,4 +1,4 @@
-//! Runs work as an OpenMP task, after the tasks that some depend objects name.
+//! Runs work as an OpenMP task, after the tasks that it depends on.
 
 use std::ffi::{c_int, c_void};
 
@@ -19,7 +19,7 @@ impl DependObjects {
     unsafe fn dependences(self) -> Result<Vec<Dependence>> {
         // SAFETY: the program passes that many objects.
         let objects = unsafe { array(self.objects, self.count.max(0) as usize) };
-        if objects.len() as i64 != self.count.into() || objects.iter().any(|object| object.is_null()) {
+        if objects.len() as i64 != i64::from(self.count) || objects.iter().any(|object| object.is_null()) {
             return Err(Error::misuse(
                 "the list of depend objects is not valid\nInitialise each with the depobj directive.",
             ));
@@ -36,15 +36,19 @@ impl DependObjects {
 /// # Safety
 /// The objects are as the `depobj` directive makes them.
 pub unsafe fn spawn<F: FnOnce() + Send + 'static>(after: DependObjects, work: F) -> Result<()> {
+    // SAFETY: passed on from the caller.
+    unsafe { after.dependences() }.map(|dependences| spawn_after(dependences, work))
+}
+
+pub fn spawn_after<F: FnOnce() + Send + 'static>(mut dependences: Vec<Dependence>, work: F) {
     unsafe extern "C" fn entry<F: FnOnce()>(_: i32, task: *mut Task) -> i32 {
-        // SAFETY: `spawn` stored the work there, and a task runs once.
+        // SAFETY: `spawn_after` stored the work there, and a task runs once.
         unsafe { (*task).shareds.cast::<F>().read_unaligned()() };
         0
     }
     let omp = libomp();
     // SAFETY: libomp gives the task room for `work`, and copies the dependences before it returns.
     unsafe {
-        let mut dependences = after.dependences()?;
         let thread = (omp.__kmpc_global_thread_num)(&OWN_LOCATION);
         let task = (omp.__kmpc_omp_target_task_alloc)(
             &OWN_LOCATION,
@@ -59,5 +63,14 @@ pub unsafe fn spawn<F: FnOnce() + Send + 'static>(after: DependObjects, work: F)
         let (count, list) = (dependences.len() as i32, dependences.as_mut_ptr());
         (omp.__kmpc_omp_task_with_deps)(&OWN_LOCATION, thread, task, count, list, 0, std::ptr::null_mut());
     }
-    Ok(())
+}
+
+/// Returns when a task with these dependences could start. The thread runs other tasks meanwhile.
+pub fn wait_for(mut dependences: Vec<Dependence>) {
+    if !dependences.is_empty() {
+        let (omp, count, list) = (libomp(), dependences.len() as i32, dependences.as_mut_ptr());
+        let thread = (omp.__kmpc_global_thread_num)(&OWN_LOCATION);
+        // SAFETY: the list has that many dependences.
+        unsafe { (omp.__kmpc_omp_wait_deps)(&OWN_LOCATION, thread, count, list, 0, std::ptr::null_mut()) };
+    }
 }

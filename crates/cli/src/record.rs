@@ -1,8 +1,85 @@
+//! `outboard record`.
+
+use std::fs::DirBuilder;
+use std::num::NonZeroU64;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use anyhow::{Context, Result, ensure};
+use indicatif::HumanBytes;
+use outboard_record::format::{Reader, Refusal, files_in};
+use outboard_record::recorder::Pattern;
+use outboard_symbols::kernel_title;
 
-pub fn execute(_: Arguments) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use crate::run::Program;
+
+#[derive(clap::Args)]
+#[command(after_help = "A recording holds the program's data and code. Share it as you would those.")]
+pub struct Arguments {
+    /// The folder for the recording. It must not hold one already.
+    #[arg(long, short, value_name = "DIR")]
+    out: PathBuf,
+    /// Record only the kernels whose name, such as 'solve:42', matches.
+    #[arg(long, short, value_name = "REGEX")]
+    kernel: Option<Pattern>,
+    /// Which launch of each kernel to record.
+    #[arg(long, value_name = "N", default_value = "1")]
+    launch: NonZeroU64,
+    #[command(flatten)]
+    program: Program,
+}
+
+pub fn execute(Arguments { out, kernel, launch, program }: Arguments) -> Result<ExitCode> {
+    let (is_new, shown) = (!out.exists(), out.display());
+    let unusable = || format!("cannot record in {shown}");
+    let mut command = program.command()?;
+    DirBuilder::new().recursive(true).mode(0o700).create(&out).with_context(unusable)?;
+    let is_free = files_in(&out).with_context(unusable)?.is_empty();
+    ensure!(is_free, "{shown} holds a recording already; remove it, or choose another folder");
+    // Better now than after hours of the program's run.
+    tempfile::tempfile_in(&out).with_context(unusable)?;
+
+    // The last slash keeps a space or a quote at the end of the name from being trimmed.
+    command.env("OUTBOARD_RECORD", std::path::absolute(&out)?.join(""));
+    command.env("OUTBOARD_RECORD_LAUNCH", launch.to_string());
+    command.env("OUTBOARD_RECORD_KERNEL", kernel.as_ref().map_or("", Pattern::as_str));
+    let status = program.supervise(&mut command)?;
+    if summarize(&out)? {
+        return Ok(status);
+    }
+    if is_new {
+        let _ = std::fs::remove_dir(&out);
+    }
+    eprintln!("outboard: error: no kernel was recorded");
+    Ok(if status == ExitCode::SUCCESS { ExitCode::FAILURE } else { status })
+}
+
+/// Lists what was recorded, and tells whether there is anything.
+fn summarize(folder: &Path) -> Result<bool> {
+    let (mut lines, mut bytes) = (Vec::new(), 0);
+    for path in files_in(folder)? {
+        let reader = match Reader::open(&path) {
+            // Its process was ended before the first launch was saved.
+            Err(Refusal::Unfinished) => {
+                std::fs::remove_file(&path)?;
+                continue;
+            }
+            opened => opened.with_context(|| path.display().to_string())?,
+        };
+        bytes += path.metadata()?.len();
+        lines.extend(reader.launches.iter().map(|recorded| {
+            let live = HumanBytes(recorded.launch.before.blocks.iter().map(|block| block.bytes).sum());
+            let end = if recorded.outcome.is_some() {
+                ""
+            } else {
+                "; the program ended before its result was saved"
+            };
+            format!("  {}: {live} of live data{end}\n", kernel_title(&recorded.launch.kernel))
+        }));
+    }
+    if !lines.is_empty() {
+        eprint!("outboard: recorded in {} ({}):\n{}", folder.display(), HumanBytes(bytes), lines.concat());
+    }
+    Ok(!lines.is_empty())
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use outboard_device::cuda::api::{CONSTANTS, Copy2d, FUNCTIONS};
+use outboard_device::cuda::api::{Access, AllocationProperties, CONSTANTS, Copy2d, FUNCTIONS};
 use outboard_testkit::cuda::{self, Release, Toolkit};
 use outboard_testkit::{Compiler, succeed, workspace};
 use tempfile::TempPath;
@@ -128,6 +128,16 @@ fn the_bindings_agree_with_nvidia_s_headers() {
         ("Height", offset_of!(Copy2d, height)),
     ] {
         holds(format!("offsetof(CUDA_MEMCPY2D, {field}) == {offset}"));
+    }
+    for (name, size, offset) in [
+        (
+            "CUmemAllocationProp",
+            size_of::<AllocationProperties>(),
+            offset_of!(AllocationProperties, location),
+        ),
+        ("CUmemAccessDesc", size_of::<Access>(), offset_of!(Access, location)),
+    ] {
+        holds(format!("sizeof({name}) == {size} && offsetof({name}, location) == {offset}"));
     }
     let file = tempfile::Builder::new().suffix(".cpp").tempfile().unwrap();
     std::fs::write(&file, source).unwrap();

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{DeviceAddress, KernelInfo, Milestone, Shape};
 
 /// Which memories the two addresses of a copy belong to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Route {
     HostToDevice,
     DeviceToHost,
@@ -46,7 +48,7 @@ pub enum Op {
 }
 
 /// How a kernel that runs on a CPU takes its argument words.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Arguments {
     #[default]
     Direct,
@@ -54,7 +56,7 @@ pub enum Arguments {
     ByPointer,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
     pub kernel: KernelInfo,
     pub words: Vec<u64>,

@@ -7,18 +7,24 @@
 //! Device addresses are not host pointers, and work may finish later than it is submitted.
 
 mod batch;
+mod binding;
 pub mod cpu;
 pub mod cuda;
+pub mod hsa;
 pub mod image;
 mod milestone;
+mod native;
 mod shape;
 mod staging;
 
 use std::ffi::CStr;
+use std::ops::Range;
 use std::time::Duration;
 
 pub use batch::{Arguments, Batch, Launch, Op, Route};
 pub use milestone::{Milestone, Timeline};
+pub use native::{Fence, ForeignQueue, Identity, Native, NativeHandle};
+use serde::{Deserialize, Serialize};
 pub use shape::{Dimension, Shape};
 
 /// An address in a device's memory.
@@ -27,12 +33,15 @@ pub type DeviceAddress = u64;
 /// Every allocation is aligned to this many bytes.
 pub const ALLOCATION_ALIGNMENT: usize = 256;
 
+/// Memory at a chosen address comes in multiples of this.
+pub const GRANULE: u64 = 2 << 20;
+
 /// The variable through which an image learns about its device.
 pub const ENVIRONMENT_SYMBOL: &CStr = c"__omp_rtl_device_environment";
 
 pub type Result<T> = std::result::Result<T, DeviceError>;
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
 pub enum DeviceError {
     #[error("out of memory")]
     OutOfMemory,
@@ -41,9 +50,10 @@ pub enum DeviceError {
 }
 
 /// What differs between devices.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeviceInfo {
     /// The back end's name.
+    #[serde(skip)]
     pub kind: &'static str,
     pub name: String,
     /// Stays the same from run to run.
@@ -62,7 +72,7 @@ pub struct DeviceInfo {
 }
 
 /// What the runtime needs to lay out a launch on a grid of teams.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct GpuInfo {
     pub warp: u32,
     pub team_limit: u32,
@@ -73,7 +83,7 @@ pub struct GpuInfo {
     pub clock_hertz: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemoryKind {
     Device,
     /// Host memory that the device can reach.
@@ -92,29 +102,31 @@ pub struct Load {
 }
 
 /// A loaded image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Module(pub u64);
 
 /// An entry point of a loaded image.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kernel(pub u64);
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct KernelInfo {
     pub handle: Kernel,
     /// The most threads and the most dynamic shared memory that one of its teams can have.
     pub thread_limit: u32,
     pub shared_limit: u32,
+    /// The threads that run in step, if that is not the device's usual number.
+    pub warp: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Variable {
     pub address: DeviceAddress,
     /// 0 if the device does not know.
     pub bytes: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Phase {
     Constructors,
     Destructors,
@@ -125,7 +137,7 @@ pub enum Phase {
 #[must_use]
 pub struct Ticket(pub u64);
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Measured {
     /// How long the batch took by the device's clock, if that is not the host's.
     pub busy: Option<Duration>,
@@ -168,6 +180,26 @@ pub trait Device: Send + Sync {
     /// # Safety
     /// The arguments are those of one `allocate`, and no work uses the memory.
     unsafe fn free(&self, kind: MemoryKind, address: DeviceAddress, bytes: usize);
+
+    /// Allocates device memory at just these addresses, which start and end on a [`GRANULE`].
+    /// False if they cannot be had.
+    fn allocate_at(&self, _range: Range<DeviceAddress>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// # Safety
+    /// The range is that of one `allocate_at`, and no work uses it.
+    unsafe fn free_at(&self, _range: Range<DeviceAddress>) {}
+
+    /// The device as each foreign runtime knows it, the usual one first.
+    fn natives(&self) -> Result<Vec<Native>> {
+        Ok(Vec::new())
+    }
+
+    /// A new queue for work that does not come from OpenMP, if the device has such queues.
+    fn foreign_queue(&self) -> Result<Option<Box<dyn ForeignQueue>>> {
+        Ok(None)
+    }
 
     /// Says that the contents of an allocation no longer matter, though it is kept for reuse.
     ///
@@ -223,4 +255,7 @@ pub trait Backend: Send + Sync {
 
     /// Opens the driver and lists its devices. Threads may call it at once; one result is kept.
     fn start(&self) -> Vec<std::result::Result<Box<dyn Device>, Unavailable>>;
+
+    /// Closes the driver at exit, unless it is in use. Its devices fail from then on.
+    fn shut_down(&self) {}
 }

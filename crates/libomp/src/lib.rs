@@ -40,6 +40,12 @@ pub struct Dependence {
     pub kind: u8,
 }
 
+impl Dependence {
+    pub fn in_out(address: usize) -> Self {
+        Self { address, length: 1, kind: 0b11 }
+    }
+}
+
 macro_rules! functions {
     ($($name:ident: $signature:ty,)*) => {
         /// The calls that Outboard makes, under libomp's own names.
@@ -79,17 +85,24 @@ functions! {
     omp_get_num_threads: extern "C" fn() -> c_int,
     omp_get_max_teams: extern "C" fn() -> c_int,
     omp_get_teams_thread_limit: extern "C" fn() -> c_int,
+    omp_set_num_teams: extern "C" fn(c_int),
+    omp_set_teams_thread_limit: extern "C" fn(c_int),
     omp_get_thread_limit: extern "C" fn() -> c_int,
     omp_get_max_active_levels: extern "C" fn() -> c_int,
     omp_set_max_active_levels: extern "C" fn(c_int),
+    omp_aligned_alloc: unsafe extern "C" fn(usize, usize, usize) -> *mut c_void,
+    omp_realloc: unsafe extern "C" fn(*mut c_void, usize, usize, usize) -> *mut c_void,
+    omp_free: unsafe extern "C" fn(*mut c_void, usize),
     __kmpc_get_target_offload: extern "C" fn() -> c_int,
     __kmpc_global_thread_num: extern "C" fn(&Ident) -> i32,
     __kmpc_set_thread_limit: extern "C" fn(&Ident, i32, i32),
+    __kmpc_fork_call: unsafe extern "C" fn(&Ident, i32, extern "C" fn(), ...),
     __kmpc_serialized_parallel: unsafe extern "C" fn(&Ident, i32),
     __kmpc_end_serialized_parallel: unsafe extern "C" fn(&Ident, i32),
     __kmpc_push_num_threads: unsafe extern "C" fn(&Ident, i32, i32),
     __kmpc_push_num_teams: unsafe extern "C" fn(&Ident, i32, i32, i32),
     __kmpc_omp_target_task_alloc: unsafe extern "C" fn(&Ident, i32, i32, usize, usize, TaskEntry, i64) -> *mut Task,
+    __kmpc_omp_wait_deps: unsafe extern "C" fn(&Ident, i32, i32, *mut Dependence, i32, *mut Dependence),
     __kmpc_omp_task_with_deps:
         unsafe extern "C" fn(&Ident, i32, *mut Task, i32, *mut Dependence, i32, *mut Dependence) -> i32,
 }

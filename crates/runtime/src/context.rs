@@ -9,6 +9,7 @@ use outboard_device::{Batch, Device, DeviceAddress, DeviceInfo, GpuInfo, MemoryK
 use crate::allocation::Allocation;
 use crate::error::Result;
 use crate::event::Mapping;
+use crate::inspect::Slot;
 use crate::lock::{Guard, Lock};
 use crate::mapping::Table;
 use crate::modules::Modules;
@@ -39,7 +40,7 @@ impl Memory {
 
 pub struct Context {
     number: usize,
-    pub(crate) device: Box<dyn Device>,
+    pub(crate) device: Slot,
     pub(crate) gpu: Option<GpuInfo>,
     /// The registry's epoch for which all images are loaded.
     pub(crate) loaded_epoch: AtomicU64,
@@ -62,7 +63,7 @@ impl Context {
         Self {
             number,
             gpu: device.info().gpu,
-            device,
+            device: device.into(),
             loaded_epoch: AtomicU64::new(0),
             unloads: AtomicU64::new(0),
             resets: AtomicU64::new(0),

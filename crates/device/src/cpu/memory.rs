@@ -15,13 +15,18 @@ fn heap_layout(bytes: usize) -> Option<Layout> {
     Layout::from_size_align(bytes.max(1), ALLOCATION_ALIGNMENT).ok().filter(|_| bytes < HUGE_PAGE / 2)
 }
 
-pub fn allocate(bytes: usize) -> Option<DeviceAddress> {
+/// The offset for the next large allocation.
+pub fn stagger() -> usize {
     static LARGE_ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+    LARGE_ALLOCATIONS.fetch_add(1, Ordering::Relaxed) % STAGGER_STEPS * STAGGER
+}
+
+pub fn allocate(bytes: usize) -> Option<DeviceAddress> {
     if let Some(layout) = heap_layout(bytes) {
         // SAFETY: the size is not 0.
         return Some(unsafe { std::alloc::alloc(layout) } as DeviceAddress).filter(|&address| address != 0);
     }
-    let offset = LARGE_ALLOCATIONS.fetch_add(1, Ordering::Relaxed) % STAGGER_STEPS * STAGGER;
+    let offset = stagger();
     Some((pages::map_huge(bytes.checked_add(offset)?)? + offset) as DeviceAddress)
 }
 

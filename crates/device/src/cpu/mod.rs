@@ -9,14 +9,17 @@ mod loader;
 mod machine;
 mod memory;
 pub mod pages;
-mod rebind;
+pub mod rebind;
 
 use std::ffi::CStr;
+use std::ops::Range;
+
+pub use memory::stagger;
 
 use crate::image::Target;
 use crate::{
-    Backend, Batch, Device, DeviceAddress, DeviceError, DeviceInfo, Kernel, KernelInfo, Load, MemoryKind,
-    Module, Op, Result, Route, Ticket, Unavailable, Variable,
+    Backend, Batch, Device, DeviceAddress, DeviceError, DeviceInfo, Kernel, KernelInfo, Load, Measured,
+    MemoryKind, Module, Op, Result, Route, Ticket, Unavailable, Variable,
 };
 
 /// The most CPU devices in one process.
@@ -110,6 +113,7 @@ impl Device for CpuDevice {
             handle: Kernel(entry),
             thread_limit,
             shared_limit: 0,
+            warp: None,
         }))
     }
 
@@ -120,6 +124,18 @@ impl Device for CpuDevice {
     unsafe fn free(&self, _: MemoryKind, address: DeviceAddress, bytes: usize) {
         // SAFETY: passed on from the caller.
         unsafe { memory::free(address, bytes) }
+    }
+
+    fn allocate_at(&self, range: Range<DeviceAddress>) -> Result<bool> {
+        match pages::map_at(range.start as usize, (range.end - range.start) as usize) {
+            Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => Err(DeviceError::OutOfMemory),
+            mapped => Ok(mapped.is_ok()),
+        }
+    }
+
+    unsafe fn free_at(&self, range: Range<DeviceAddress>) {
+        // SAFETY: passed on from the caller.
+        unsafe { pages::unmap(range.start as usize, (range.end - range.start) as usize) }
     }
 
     unsafe fn discard(&self, _: MemoryKind, address: DeviceAddress, bytes: usize) {
@@ -152,6 +168,12 @@ impl Device for CpuDevice {
             }
         }
         Ok(None)
+    }
+
+    unsafe fn run_measured(&self, batch: &Batch) -> Result<Measured> {
+        // SAFETY: passed on from the caller.
+        let (outcome, grid) = guest::measure(|| unsafe { self.run(batch) });
+        outcome.map(|()| Measured { busy: None, grid })
     }
 
     fn wait(&self, _: Ticket) -> Result<()> {

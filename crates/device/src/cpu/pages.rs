@@ -19,6 +19,25 @@ pub fn map_huge(bytes: usize) -> Option<usize> {
     }
 }
 
+/// Maps zeroed memory at just this address, unless something is there.
+pub fn map_at(start: usize, bytes: usize) -> std::io::Result<()> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+    // SAFETY: the flags keep the call from replacing any existing memory.
+    unsafe {
+        let mapped = libc::mmap(start as _, bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+        if mapped == libc::MAP_FAILED {
+            return Err(std::io::Error::last_os_error());
+        }
+        // Valgrind, and Linux before 4.17, take the address as a hint.
+        if mapped as usize != start {
+            unmap(mapped as usize, bytes);
+            return Err(std::io::ErrorKind::AddrInUse.into());
+        }
+        libc::madvise(mapped, bytes, libc::MADV_HUGEPAGE);
+    }
+    Ok(())
+}
+
 /// Gives a mapping a greater length, at a new address, without copying it.
 ///
 /// # Safety

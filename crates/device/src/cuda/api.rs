@@ -4,8 +4,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
-
+pub(crate) use crate::binding::call;
+use crate::binding::{constants, functions};
 use crate::{DeviceError, Result};
 
 /// A context, module, function, stream or event.
@@ -13,14 +13,7 @@ pub type Handle = usize;
 /// Not an enum: a newer driver may return a code that is unknown here.
 pub type Status = c_int;
 
-macro_rules! constants {
-    ($($name:ident = $value:literal,)*) => {
-        $(pub const $name: c_int = $value;)*
-        pub const CONSTANTS: &[(&str, c_int)] = &[$((stringify!($name), $value)),*];
-    };
-}
-
-constants! {
+constants! { CONSTANTS:
     CUDA_SUCCESS = 0,
     CUDA_ERROR_OUT_OF_MEMORY = 2,
     CUDA_ERROR_NO_DEVICE = 100,
@@ -44,9 +37,13 @@ constants! {
     CU_LIMIT_STACK_SIZE = 0,
     CU_LIMIT_MALLOC_HEAP_SIZE = 2,
     CU_STREAM_NON_BLOCKING = 1,
+    CU_STREAM_WAIT_VALUE_GEQ = 0,
     CU_EVENT_DEFAULT = 0,
     CU_EVENT_DISABLE_TIMING = 2,
+    CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
+    CU_MEM_ALLOCATION_TYPE_PINNED = 1,
     CU_MEM_ATTACH_GLOBAL = 1,
+    CU_MEM_LOCATION_TYPE_DEVICE = 1,
     CU_MEMHOSTALLOC_PORTABLE = 1,
     CU_MEMHOSTREGISTER_PORTABLE = 1,
     CU_MEMORYTYPE_HOST = 1,
@@ -73,6 +70,31 @@ pub struct Side2d {
     pub pitch: usize,
 }
 
+/// `CUmemLocation`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Location {
+    pub kind: c_int,
+    pub id: c_int,
+}
+
+/// `CUmemAllocationProp`.
+#[repr(C)]
+#[derive(Default)]
+pub struct AllocationProperties {
+    pub kind: c_int,
+    pub handle_types: c_int,
+    pub location: Location,
+    pub unused: [u64; 2],
+}
+
+/// `CUmemAccessDesc`.
+#[repr(C)]
+pub struct Access {
+    pub location: Location,
+    pub flags: c_int,
+}
+
 /// `CUDA_MEMCPY2D`.
 #[repr(C)]
 pub struct Copy2d {
@@ -80,24 +102,6 @@ pub struct Copy2d {
     pub to: Side2d,
     pub width: usize,
     pub height: usize,
-}
-
-macro_rules! functions {
-    ($($name:ident($($type:ty),*);)*) => {
-        pub struct Driver {
-            $(pub $name: unsafe extern "C" fn($($type),*) -> Status,)*
-        }
-
-        /// Each function with the sizes of its parameters.
-        pub const FUNCTIONS: &[(&str, &[usize])] = &[$((stringify!($name), &[$(size_of::<$type>()),*])),*];
-
-        impl Driver {
-            fn resolve(library: &Library) -> std::result::Result<Self, &'static str> {
-                // SAFETY: each signature is the one in `cuda.h`.
-                Ok(Self { $($name: *unsafe { library.get(stringify!($name).as_bytes()) }.map_err(|_| stringify!($name))?,)* })
-            }
-        }
-    };
 }
 
 functions! {
@@ -121,6 +125,13 @@ functions! {
     cuMemAlloc_v2(*mut u64, usize);
     cuMemAllocManaged(*mut u64, usize, c_int);
     cuMemFree_v2(u64);
+    cuMemAddressReserve(*mut u64, usize, usize, u64, u64);
+    cuMemAddressFree(u64, usize);
+    cuMemCreate(*mut u64, usize, *const AllocationProperties, u64);
+    cuMemRelease(u64);
+    cuMemMap(u64, usize, usize, u64, u64);
+    cuMemUnmap(u64, usize);
+    cuMemSetAccess(u64, usize, *const Access, usize);
     cuMemHostAlloc(*mut u64, usize, c_int);
     cuMemFreeHost(u64);
     cuMemHostRegister_v2(usize, usize, c_int);
@@ -134,6 +145,7 @@ functions! {
     cuStreamCreate(*mut Handle, c_int);
     cuStreamDestroy_v2(Handle);
     cuStreamSynchronize(Handle);
+    cuStreamWaitValue32_v2(Handle, u64, u32, c_int);
     cuEventCreate(*mut Handle, c_int);
     cuEventDestroy_v2(Handle);
     cuEventRecord(Handle, Handle);
@@ -150,24 +162,9 @@ functions! {
     cuLaunchCooperativeKernel(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *const *const u64);
 }
 
-/// Calls the driver, and turns its status into a result that names the call.
-macro_rules! call {
-    ($driver:expr, $name:ident($($argument:expr),*)) => {
-        $driver.check(stringify!($name), ($driver.$name)($($argument),*))
-    };
-}
-pub(crate) use call;
-
 impl Driver {
-    /// The driver stays loaded for good: it has threads and exit handlers of its own.
     pub fn open() -> std::result::Result<&'static Self, String> {
-        // SAFETY: the driver's initialisers are its own concern.
-        let library = unsafe { Library::open(Some("libcuda.so.1"), RTLD_NOW | RTLD_LOCAL) }
-            .map_err(|cause| format!("NVIDIA's driver is not installed ({cause})"))?;
-        let driver = Self::resolve(&library)
-            .map_err(|name| format!("NVIDIA's driver is too old: it lacks {name}; update it"))?;
-        library.into_raw();
-        Ok(Box::leak(Box::new(driver)))
+        Self::load("libcuda.so.1", "NVIDIA's driver")
     }
 
     #[inline]

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int};
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::api::*;
 use super::constructors::List;
+use super::foreign::{self, ForeignStream};
 use super::gpu::Gpu;
 use super::stream::Stream;
 use super::version_name;
 use crate::image::Target;
-use crate::staging::Lane;
+use crate::staging::Lanes;
 use crate::{
-    Batch, Device, DeviceAddress, DeviceError, DeviceInfo, Kernel, KernelInfo, Load, Measured, MemoryKind,
-    Module, Phase, Result, Ticket, Variable,
+    Batch, Device, DeviceAddress, DeviceError, DeviceInfo, ForeignQueue, Kernel, KernelInfo, Load, Measured,
+    MemoryKind, Module, Native, Phase, Result, Ticket, Variable,
 };
 
 pub struct CudaDevice {
@@ -23,8 +25,7 @@ pub struct CudaDevice {
     driver_version: c_int,
     /// Each module's constructors and destructors.
     modules: Mutex<BTreeMap<u64, Arc<[List; 2]>>>,
-    #[expect(clippy::vec_box, reason = "a lane in flight is a ticket, by its address")]
-    idle: Mutex<Vec<Box<Lane<Stream>>>>,
+    lanes: Lanes<Stream>,
 }
 
 impl CudaDevice {
@@ -35,15 +36,12 @@ impl CudaDevice {
             sm,
             driver_version,
             modules: Mutex::default(),
-            idle: Mutex::default(),
+            lanes: Lanes::default(),
         }
     }
 
-    #[inline]
-    fn lane(&self) -> Result<Box<Lane<Stream>>> {
-        let idle = self.idle.lock().unwrap().pop();
-        let stream = || Stream::new(Arc::clone(&self.gpu), self.info.shared_bytes_per_team);
-        idle.map_or_else(|| Ok(Box::new(Lane::new(stream()?))), Ok)
+    fn stream(&self) -> Result<Stream> {
+        Stream::new(Arc::clone(&self.gpu), self.info.shared_bytes_per_team)
     }
 }
 
@@ -94,8 +92,8 @@ impl Device for CudaDevice {
 
     unsafe fn unload(&self, module: Module) {
         self.modules.lock().unwrap().remove(&module.0);
-        // SAFETY: passed on from the caller. It fails only if the context is lost, and the module with it.
-        let _ = self.gpu.within(|driver| unsafe { call!(driver, cuModuleUnload(module.0 as Handle)) });
+        // SAFETY: passed on from the caller.
+        self.gpu.release(move |driver| unsafe { call!(driver, cuModuleUnload(module.0 as Handle)) });
     }
 
     fn variable(&self, module: Module, name: &CStr) -> Result<Option<Variable>> {
@@ -126,7 +124,7 @@ impl Device for CudaDevice {
         let own_shared_bytes = self.gpu.function_attribute(handle, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
         let shared_limit = self.info.shared_bytes_per_team.saturating_sub(own_shared_bytes);
         let thread_limit = self.gpu.function_attribute(handle, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
-        Ok(Some(KernelInfo { handle: Kernel(handle as u64), thread_limit, shared_limit }))
+        Ok(Some(KernelInfo { handle: Kernel(handle as u64), thread_limit, shared_limit, warp: None }))
     }
 
     fn resident_teams(&self, kernel: Kernel, threads: u32, shared_bytes: u32) -> Result<u32> {
@@ -155,9 +153,25 @@ impl Device for CudaDevice {
         unsafe { self.gpu.free(kind, address) }
     }
 
+    fn allocate_at(&self, range: Range<DeviceAddress>) -> Result<bool> {
+        self.gpu.allocate_at(range)
+    }
+
+    unsafe fn free_at(&self, range: Range<DeviceAddress>) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.gpu.free_at(range) }
+    }
+
+    fn natives(&self) -> Result<Vec<Native>> {
+        foreign::natives(&self.gpu)
+    }
+
+    fn foreign_queue(&self) -> Result<Option<Box<dyn ForeignQueue>>> {
+        Ok(Some(Box::new(ForeignStream::new(Arc::clone(&self.gpu))?)))
+    }
+
     fn trim(&self) {
-        let lanes = std::mem::take(&mut *self.idle.lock().unwrap());
-        drop(lanes);
+        self.lanes.trim();
     }
 
     fn pin(&self, address: usize, bytes: Option<usize>) -> Result<()> {
@@ -173,28 +187,16 @@ impl Device for CudaDevice {
     }
 
     unsafe fn submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
-        let mut lane = self.lane()?;
         // SAFETY: passed on from the caller.
-        unsafe { lane.start(batch)? };
-        Ok(Some(Ticket(Box::into_raw(lane) as u64)))
+        unsafe { self.lanes.submit(batch, || self.stream()) }
     }
 
     fn wait(&self, ticket: Ticket) -> Result<()> {
-        // SAFETY: a ticket is a lane from `submit`, whose batch's ranges stay valid until this returns.
-        let lane = unsafe {
-            let mut lane = Box::from_raw(ticket.0 as *mut Lane<Stream>);
-            lane.finish()?;
-            lane
-        };
-        self.idle.lock().unwrap().push(lane);
-        Ok(())
+        self.lanes.wait(ticket)
     }
 
     unsafe fn run_measured(&self, batch: &Batch) -> Result<Measured> {
-        let mut lane = self.lane()?;
         // SAFETY: passed on from the caller.
-        let measured = unsafe { lane.run_measured(batch)? };
-        self.idle.lock().unwrap().push(lane);
-        Ok(measured)
+        unsafe { self.lanes.run_measured(batch, || self.stream()) }
     }
 }

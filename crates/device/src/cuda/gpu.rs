@@ -27,6 +27,16 @@ pub struct Gpu {
     context: OnceLock<Handle>,
     /// The contexts for which direct access has been asked.
     peers: Mutex<Vec<Handle>>,
+    holds: Mutex<Holds>,
+}
+
+type Release = Box<dyn FnOnce(&Driver) -> Result<()> + Send>;
+
+/// How many foreign streams are held, and what waits for the last to be let go.
+#[derive(Default)]
+struct Holds {
+    count: usize,
+    postponed: Vec<Release>,
 }
 
 /// What the driver knows of an address. All is 0 for ordinary host memory.
@@ -40,13 +50,13 @@ pub struct Attributes {
 
 impl Gpu {
     pub fn new(driver: &'static Driver, ordinal: c_int, settings: CudaBackend) -> Self {
-        let (allocations, queues, context, peers) = Default::default();
-        Self { driver, ordinal, allocations, queues, settings, context, peers }
+        let (allocations, queues, context, peers, holds) = Default::default();
+        Self { driver, ordinal, allocations, queues, settings, context, peers, holds }
     }
 
     /// A context takes time and memory, so only a GPU that is used gets one.
     #[inline]
-    fn context(&self) -> Result<Handle> {
+    pub fn context(&self) -> Result<Handle> {
         self.context.get().copied().map_or_else(|| self.retain(), Ok)
     }
 
@@ -130,14 +140,42 @@ impl Gpu {
         Ok(address)
     }
 
-    /// Fails only if the context is lost, which takes the memory with it.
-    ///
+    pub fn create_stream(&self) -> Result<Handle> {
+        let mut handle = 0;
+        // SAFETY: the call fills in the handle.
+        self.within(|driver| unsafe { call!(driver, cuStreamCreate(&mut handle, CU_STREAM_NON_BLOCKING)) })?;
+        Ok(handle)
+    }
+
+    /// Gives something back to the driver. That may wait for every stream, so it is put off while one is
+    /// held, perhaps for this very thread. It fails only if the context is lost, and all else with it.
+    pub fn release(&self, call: impl FnOnce(&Driver) -> Result<()> + Send + 'static) {
+        let mut holds = self.holds.lock().unwrap();
+        if holds.count > 0 {
+            holds.postponed.push(Box::new(call));
+        } else {
+            let _ = self.within(call);
+        }
+    }
+
+    pub fn hold(&self) {
+        self.holds.lock().unwrap().count += 1;
+    }
+
+    pub fn let_go(&self) {
+        let mut holds = self.holds.lock().unwrap();
+        holds.count -= 1;
+        if holds.count == 0 {
+            holds.postponed.drain(..).for_each(|call| _ = self.within(call));
+        }
+    }
+
     /// # Safety
     /// The arguments are those of one `allocate`, and no work uses the memory.
     pub unsafe fn free(&self, kind: MemoryKind, address: DeviceAddress) {
         self.allocations.remove(address);
         // SAFETY: passed on from the caller.
-        let _ = self.within(|driver| unsafe {
+        self.release(move |driver| unsafe {
             if kind == MemoryKind::Host {
                 call!(driver, cuMemFreeHost(address))
             } else {

@@ -3,7 +3,9 @@
 pub mod api;
 mod constructors;
 mod device;
+mod foreign;
 mod gpu;
+mod placed;
 mod stream;
 
 use std::ffi::{CStr, c_int};

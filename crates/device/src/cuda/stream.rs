@@ -31,9 +31,7 @@ macro_rules! enqueue {
 
 impl Stream {
     pub fn new(gpu: Arc<Gpu>, shared_bytes_per_team: u32) -> Result<Self> {
-        let mut handle = 0;
-        // SAFETY: the call fills in the handle.
-        gpu.within(|driver| unsafe { call!(driver, cuStreamCreate(&mut handle, CU_STREAM_NON_BLOCKING)) })?;
+        let handle = gpu.create_stream()?;
         gpu.queues.fetch_add(1, Relaxed);
         Ok(Self { gpu, handle, shared_bytes_per_team, events: [0; 5] })
     }

@@ -22,6 +22,7 @@ mod fill;
 mod launch;
 mod memory;
 mod module;
+mod placed;
 mod pointer;
 mod stream;
 

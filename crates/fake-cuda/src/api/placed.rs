@@ -48,7 +48,13 @@ fn check_size(bytes: u64, flags: u64) -> Result<()> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemAddressReserve(address: Out<u64>, bytes: u64, _align: u64, hint: u64, flags: u64) -> Status {
+extern "C" fn cuMemAddressReserve(
+    address: Out<u64>,
+    bytes: u64,
+    _align: u64,
+    hint: u64,
+    flags: u64,
+) -> Status {
     detailed_call("cuMemAddressReserve", format_args!(" bytes={bytes}"), |_| {
         let address = check_size(bytes, flags).and(required(address))?;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
@@ -65,7 +71,8 @@ extern "C" fn cuMemAddressReserve(address: Out<u64>, bytes: u64, _align: u64, hi
 extern "C" fn cuMemAddressFree(address: u64, bytes: u64) -> Status {
     call("cuMemAddressFree", |_| {
         let mut state = STATE.lock().unwrap();
-        Code::InvalidValue.unless(state.reserved.get(&address) == Some(&bytes), "it is not one reservation")?;
+        Code::InvalidValue
+            .unless(state.reserved.get(&address) == Some(&bytes), "it is not one reservation")?;
         let is_unmapped = state.mapped.range(address..address + bytes).next().is_none();
         Code::InvalidValue.unless(is_unmapped, "memory is still mapped there")?;
         state.reserved.remove(&address);
@@ -76,7 +83,12 @@ extern "C" fn cuMemAddressFree(address: u64, bytes: u64) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemCreate(handle: Out<Handle>, bytes: u64, wanted: Option<&Properties>, flags: u64) -> Status {
+extern "C" fn cuMemCreate(
+    handle: Out<Handle>,
+    bytes: u64,
+    wanted: Option<&Properties>,
+    flags: u64,
+) -> Status {
     detailed_call("cuMemCreate", format_args!(" bytes={bytes}"), |driver| {
         let (handle, wanted) = (check_size(bytes, flags).and(required(handle))?, required(wanted)?);
         let [place, device] = wanted.location;
@@ -106,8 +118,10 @@ extern "C" fn cuMemMap(address: u64, bytes: u64, offset: u64, handle: Handle, fl
         let created = state.created.get(&handle).copied().filter(|&(size, _)| size == bytes);
         let created = created.ok_or_else(|| Code::InvalidValue.because("map all of one live handle"))?;
         let end = address.saturating_add(bytes);
-        let is_reserved = state.reserved.range(..=address).next_back().is_some_and(|(at, size)| end <= at + size);
-        let is_taken = state.mapped.range(..end).next_back().is_some_and(|(at, (size, _))| address < at + size);
+        let is_reserved =
+            state.reserved.range(..=address).next_back().is_some_and(|(at, size)| end <= at + size);
+        let is_taken =
+            state.mapped.range(..end).next_back().is_some_and(|(at, (size, _))| address < at + size);
         let is_free = address.is_multiple_of(GRANULARITY) && is_reserved && !is_taken;
         Code::InvalidValue.unless(is_free, "the range must be aligned, reserved and not mapped")?;
         state.mapped.insert(address, created);
@@ -122,7 +136,8 @@ extern "C" fn cuMemSetAccess(address: u64, len: u64, access: Option<&Access>, co
         let device = context.device as i32;
         let is_plain = (count, access.location, access.flags) == (1, [ON_DEVICE, device], READ_WRITE)
             && STATE.lock().unwrap().mapped.get(&address) == Some(&(len, device));
-        Code::NotSupported.unless(is_plain, "the test driver gives one whole mapping to its own, current device")?;
+        Code::NotSupported
+            .unless(is_plain, "the test driver gives one whole mapping to its own, current device")?;
         let request =
             Request { kind: Kind::Device, owner: context.owner, len, align: 1, budget: &context.gpu.memory };
         let allocation = driver.space.find(address).or_else(|| driver.space.allocate_at(address, request));

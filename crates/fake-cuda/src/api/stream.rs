@@ -147,7 +147,8 @@ extern "C" fn cuStreamWaitValue32_v2(stream: Handle, address: u64, value: u32, f
         Code::NotSupported.unless(flags == 0, "the test driver waits only for a value to be reached")?;
         let is_word = |found: &Arc<Allocation>| found.kind == Kind::Pinned && address.is_multiple_of(4);
         let memory = driver.space.find_range(address, 4).ok().filter(is_word);
-        let memory = memory.ok_or_else(|| Code::InvalidValue.because("it must be a word of pinned memory"))?;
+        let memory =
+            memory.ok_or_else(|| Code::InvalidValue.because("it must be a word of pinned memory"))?;
         let context = stream.context.clone();
         let job = move || {
             let _kept = &memory;

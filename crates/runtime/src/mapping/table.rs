@@ -332,6 +332,12 @@ impl Table {
         }
     }
 
+    /// The device address of each attached pointer that is not aligned.
+    pub fn unaligned_pointers(&self) -> Vec<DeviceAddress> {
+        let place = |(host, _)| Some(self.containing(host..host + POINTER)?.1.device(host));
+        self.attachments.above(0).filter_map(place).filter(|at| !at.is_multiple_of(POINTER as u64)).collect()
+    }
+
     /// Every mapping, in order of host address.
     pub fn mappings(&self) -> Vec<Mapping> {
         let live = self.entries.iter().filter(|(_, entry)| entry.lifetime != Lifetime::Leaving);

@@ -14,7 +14,6 @@ mod region;
 use std::ffi::CStr;
 
 pub use deferred::reset;
-#[allow(unused_imports)]
 pub use grid::measure;
 pub use identity::Environment;
 use outboard_libomp::Libomp;

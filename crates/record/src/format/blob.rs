@@ -1,0 +1,141 @@
+//! One blob: a checksum of its contents, two sizes, a codec, and the packed bytes.
+
+use lz4_flex::block::{compress_into, decompress_into, get_maximum_output_size};
+
+pub const HEAD_BYTES: usize = 25;
+/// LZ4 cannot shrink anything further.
+const GREATEST_RATIO: usize = 255;
+const SAMPLE: usize = 4 << 10;
+
+const PLAIN: u8 = 0;
+const LZ4: u8 = 1;
+/// LZ4 of the first byte of every 8-byte word, then of every second byte, and so on. In an array of
+/// numbers most of those planes are either smooth or noise, and LZ4 is quick with both.
+const LZ4_OF_PLANES: u8 = 2;
+
+pub fn checksum(contents: &[u8]) -> u128 {
+    xxhash_rust::xxh3::xxh3_128(contents)
+}
+
+pub struct Head {
+    checksum: u128,
+    bytes: usize,
+    pub stored: usize,
+    codec: u8,
+}
+
+/// Reused from blob to blob.
+#[derive(Default)]
+pub struct Buffers {
+    planes: Vec<u8>,
+    pub packed: Vec<u8>,
+}
+
+/// The first bytes of a buffer that only grows, so that it is not cleared again and again.
+fn room(buffer: &mut Vec<u8>, bytes: usize) -> &mut [u8] {
+    buffer.resize(buffer.len().max(bytes), 0);
+    &mut buffer[..bytes]
+}
+
+/// Transposes eight rows of eight bytes.
+#[inline]
+fn transpose(mut rows: [u64; 8]) -> [u64; 8] {
+    for (step, mask) in
+        [(4, 0x0000_0000_ffff_ffff), (2, 0x0000_ffff_0000_ffff), (1, 0x00ff_00ff_00ff_00ff_u64)]
+    {
+        for upper in (0..8).filter(|row| row & step == 0) {
+            let swapped = (rows[upper] >> (8 * step) ^ rows[upper + step]) & mask;
+            rows[upper] ^= swapped << (8 * step);
+            rows[upper + step] ^= swapped;
+        }
+    }
+    rows
+}
+
+/// Turns words into planes, or back. What is left after the last 64 bytes stays as it is.
+fn regroup<const TO_PLANES: bool>(from: &[u8], to: &mut [u8]) {
+    let groups = from.len() / 64;
+    to[groups * 64..].copy_from_slice(&from[groups * 64..]);
+    let (from, to) = (from.as_chunks::<8>().0, to.as_chunks_mut::<8>().0);
+    for group in 0..groups {
+        let at = |row: usize, in_planes| if in_planes { row * groups + group } else { group * 8 + row };
+        let rows = transpose(std::array::from_fn(|row| u64::from_le_bytes(from[at(row, !TO_PLANES)])));
+        for (row, word) in rows.into_iter().enumerate() {
+            to[at(row, TO_PLANES)] = word.to_le_bytes();
+        }
+    }
+}
+
+impl Buffers {
+    fn compress(&mut self, codec: u8, contents: &[u8]) -> usize {
+        let mut contents = contents;
+        if codec == LZ4_OF_PLANES {
+            regroup::<true>(contents, room(&mut self.planes, contents.len()));
+            contents = &self.planes[..contents.len()];
+        }
+        compress_into(contents, room(&mut self.packed, get_maximum_output_size(contents.len())))
+            .expect("there is room for any outcome")
+    }
+
+    /// Gives a blob's head and body. `contents` is shorter than 4 GiB.
+    pub fn pack<'a>(&'a mut self, contents: &'a [u8], checksum: u128) -> (Vec<u8>, &'a [u8]) {
+        let start = contents.len().saturating_sub(SAMPLE) / 128 * 64;
+        let sample = &contents[start..contents.len().min(start + SAMPLE)];
+        let (sampled, codec) = [LZ4, LZ4_OF_PLANES]
+            .map(|codec| (self.compress(codec, sample), codec))
+            .into_iter()
+            .min()
+            .expect("two");
+        // Saving less than a quarter takes longer than writing it.
+        let stored = (sampled * 4 <= sample.len() * 3).then(|| self.compress(codec, contents));
+        let (codec, body) = match stored.filter(|&stored| stored < contents.len()) {
+            Some(stored) => (codec, &self.packed[..stored]),
+            None => (PLAIN, contents),
+        };
+        let [bytes, stored] = [contents, body].map(|bytes| (bytes.len() as u32).to_le_bytes());
+        ([&checksum.to_le_bytes()[..], &bytes, &stored, &[codec]].concat(), body)
+    }
+
+    /// Unpacks `self.packed`. False if the blob is damaged.
+    pub fn unpack(&mut self, head: &Head, contents: &mut Vec<u8>) -> bool {
+        if head.bytes > head.stored * GREATEST_RATIO {
+            return false;
+        }
+        contents.resize(head.bytes, 0);
+        let decompress =
+            |to: &mut [u8]| decompress_into(&self.packed, to).is_ok_and(|bytes| bytes == head.bytes);
+        match head.codec {
+            PLAIN if head.stored == head.bytes => std::mem::swap(contents, &mut self.packed),
+            LZ4 if decompress(contents) => {}
+            LZ4_OF_PLANES if decompress(room(&mut self.planes, head.bytes)) => {
+                regroup::<false>(&self.planes[..head.bytes], contents)
+            }
+            _ => return false,
+        }
+        checksum(contents) == head.checksum
+    }
+}
+
+impl Head {
+    pub fn parse(head: &[u8; HEAD_BYTES]) -> Self {
+        let size = |at: usize| u32::from_le_bytes(std::array::from_fn(|byte| head[at + byte])) as usize;
+        let checksum = u128::from_le_bytes(std::array::from_fn(|byte| head[byte]));
+        Self { checksum, bytes: size(16), stored: size(20), codec: head[24] }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn planes_are_as_the_manual_says() {
+        let words: Vec<u8> = (0..200).collect();
+        let (mut planes, mut back) = (vec![0; 200], vec![0; 200]);
+        regroup::<true>(&words, &mut planes);
+        let expected = (0..8).flat_map(|plane| (plane..192).step_by(8)).chain(192..200);
+        assert_eq!(planes, expected.collect::<Vec<u8>>());
+        regroup::<false>(&planes, &mut back);
+        assert_eq!(back, words);
+    }
+}

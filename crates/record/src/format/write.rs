@@ -1,0 +1,77 @@
+//! Appends to a recording. Threads may do so at once.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
+
+use super::blob::{self, Buffers};
+use super::{Blob, Block, Entry, HEADER_BYTES, Part, Record, Snapshot, VERSION, header, in_parallel, pieces};
+
+pub struct Writer {
+    file: File,
+    blobs: Mutex<Blobs>,
+    last_entry: Mutex<Blob>,
+}
+
+struct Blobs {
+    by_checksum: HashMap<u128, Blob>,
+    end: u64,
+}
+
+impl Writer {
+    /// The file is empty.
+    pub fn new(file: File) -> io::Result<Self> {
+        file.write_all_at(&header(VERSION, 0), 0)?;
+        let blobs = Mutex::new(Blobs { by_checksum: HashMap::new(), end: HEADER_BYTES as u64 });
+        Ok(Self { file, blobs, last_entry: Mutex::new(0) })
+    }
+
+    pub fn put(&self, contents: &[u8]) -> io::Result<Blob> {
+        self.put_with(contents, &mut Buffers::default())
+    }
+
+    fn put_with(&self, contents: &[u8], buffers: &mut Buffers) -> io::Result<Blob> {
+        if u32::try_from(contents.len()).is_err() {
+            return Err(io::Error::other("an image or a list of blocks is larger than 4 GiB"));
+        }
+        let checksum = blob::checksum(contents);
+        if let Some(&equal) = self.blobs.lock().unwrap().by_checksum.get(&checksum) {
+            return Ok(equal);
+        }
+        let (head, body) = buffers.pack(contents, checksum);
+        // The lock covers the writes too, so that no entry can name a blob that is still on its way.
+        let Blobs { by_checksum, end } = &mut *self.blobs.lock().unwrap();
+        match by_checksum.entry(checksum) {
+            Occupied(equal) => Ok(*equal.get()),
+            Vacant(slot) => {
+                self.file.write_all_at(&head, *end)?;
+                self.file.write_all_at(body, *end + head.len() as u64)?;
+                Ok(*slot.insert(std::mem::replace(end, *end + (head.len() + body.len()) as u64)))
+            }
+        }
+    }
+
+    /// Stores blocks, of which `fetch` gets each piece.
+    pub fn snapshot(
+        &self,
+        blocks: Vec<Block>,
+        fetch: impl Fn(&[Part], &mut Vec<u8>) -> io::Result<()> + Sync,
+    ) -> io::Result<Snapshot> {
+        let pieces = in_parallel(&pieces(&blocks), |parts, (contents, buffers): &mut (Vec<u8>, Buffers)| {
+            fetch(parts, contents)?;
+            self.put_with(contents, buffers)
+        })?;
+        Ok(Snapshot { blocks, pieces })
+    }
+
+    /// Makes a record, and the blobs that it names, part of the file.
+    pub fn commit(&self, record: &Record) -> io::Result<Blob> {
+        let mut last = self.last_entry.lock().unwrap();
+        *last = self.put(&serde_json::to_vec(&Entry { previous: *last, record })?)?;
+        self.file.write_all_at(&header(VERSION, *last), 0)?;
+        Ok(*last)
+    }
+}

@@ -1,0 +1,56 @@
+//! Lists the live blocks of a device.
+
+use outboard_device::{Device, DeviceAddress};
+use outboard_runtime::{Context, HeapView, Result, Runtime};
+
+use crate::format::{Block, Role};
+use crate::heap;
+use crate::image::Layout;
+
+pub struct Live<'a> {
+    pub runtime: &'a Runtime,
+    pub context: &'a Context,
+    pub layout: &'a Layout,
+    pub device_heap: Option<HeapView>,
+    /// Through these, kernels print. A replay has its own.
+    pub mailboxes: Vec<DeviceAddress>,
+    /// The allocation that holds one of these lasts only for the launch.
+    pub scratch: Vec<DeviceAddress>,
+}
+
+impl Live<'_> {
+    /// In order of address. Of blocks that overlap, the first takes in the others.
+    pub fn blocks(&self, device: &dyn Device) -> Result<Vec<Block>> {
+        let mut blocks = self.layout.globals.clone();
+        for (_, range) in self.context.allocations() {
+            if let Some(heap) = self.device_heap.as_ref().filter(|heap| heap.whole.start == range.start) {
+                blocks.push(Block::new(heap.bookkeeping.clone(), Role::Scratch, None));
+                blocks.extend(
+                    heap.blocks(device)?.into_iter().map(|range| Block::new(range, Role::Heap, None)),
+                );
+            } else if !self.mailboxes.contains(&range.start) {
+                let is_scratch = self.scratch.iter().any(|address| range.contains(address));
+                blocks.push(Block::new(range, if is_scratch { Role::Scratch } else { Role::Data }, None));
+            }
+        }
+        blocks.extend(self.runtime.mapped_data(self.context).into_iter().map(|data| Block {
+            base: Some(data.base).filter(|base| !data.range.contains(base)),
+            ..Block::new(data.range, Role::Data, data.name)
+        }));
+        if device.info().gpu.is_none() {
+            blocks.extend(heap::blocks().into_iter().map(|range| Block::new(range, Role::Heap, None)));
+        }
+        blocks.retain(|block| block.bytes > 0);
+        blocks.sort_by_key(|block| block.address);
+        blocks.dedup_by(|later, first| {
+            let overlaps = later.address < first.end();
+            if overlaps {
+                first.bytes = first.bytes.max(later.end() - first.address);
+                first.name =
+                    first.name.take().or(later.name.take().filter(|_| later.address == first.address));
+            }
+            overlaps
+        });
+        Ok(blocks)
+    }
+}
