@@ -98,6 +98,9 @@ impl Construct<'_> {
         let mut environment = LaunchEnvironment::default();
         if let Some(gpu) = &self.context.gpu {
             environment = self.configure(region, kernel, gpu, &mut plan.batch)?;
+        } else {
+            let launch = &mut plan.batch.launch;
+            (launch.teams[0], launch.threads[0]) = (region.request.teams[0], region.request.threads[0]);
         }
 
         early.forget();
@@ -150,7 +153,9 @@ impl Construct<'_> {
         });
         plan.batch.ops.push(Op::Launch);
         early.fetch(&mut plan.batch);
-        self.run(plan).map_err(|error| error.in_kernel(&kernel.name))?;
+        let outcome = self.run(plan);
+        kernel.mail.iter().for_each(|mail| mail.deliver());
+        outcome.map_err(|error| error.in_kernel(&kernel.name))?;
 
         if loans.end() == Repayment::Release {
             let memory = self.context.memory();
@@ -172,6 +177,7 @@ impl Construct<'_> {
         batch: &mut Batch,
     ) -> Result<LaunchEnvironment> {
         let settings = &self.runtime.settings;
+        let gpu = &GpuInfo { warp: kernel.info.warp.unwrap_or(gpu.warp), ..*gpu };
         let refuse =
             |cause: String| Error::misuse(format!("kernel {} {cause}", kernel.name.to_string_lossy()));
         let Geometry { mut teams, threads } = geometry::choose(&region.request, &kernel.environment, kernel.info.thread_limit, gpu, &settings.tuning)

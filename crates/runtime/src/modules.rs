@@ -9,12 +9,15 @@ use outboard_device::image::Target;
 use outboard_device::{
     Batch, DeviceAddress, ENVIRONMENT_SYMBOL, KernelInfo, Load, MemoryKind, Module, Phase, Route,
 };
+use outboard_devlib::services::{self, HEAP_MARK, MAILBOX_MARK};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::event::{Global, Image, Mapping};
 use crate::geometry::KernelEnvironment;
+use crate::heap::HeapView;
 use crate::library::{Entry, EntryKind, Library};
+use crate::mail::Mail;
 use crate::mapping::Lifetime;
 use crate::report;
 use crate::runtime::Runtime;
@@ -26,17 +29,38 @@ pub(crate) struct LoadedKernel {
     pub info: KernelInfo,
     pub environment: KernelEnvironment,
     pub name: Arc<CStr>,
+    pub mail: Option<Arc<Mail>>,
 }
 
 struct Loaded {
     module: Module,
     indirect_table: Option<DeviceAddress>,
+    mail: Option<Arc<Mail>>,
     kernels: HashMap<usize, Arc<LoadedKernel>>,
 }
 
-/// The images on one device, by their libraries' keys.
+/// The images on one device.
 #[derive(Default)]
-pub(crate) struct Modules(HashMap<u64, Loaded>);
+pub(crate) struct Modules {
+    /// By their libraries' keys.
+    images: HashMap<u64, Loaded>,
+    /// It stays until the last image goes. The flag says whether its statistics are printed then.
+    heap: Option<(HeapView, bool)>,
+}
+
+impl Modules {
+    fn report_heap(&self, context: &Context) -> Result<()> {
+        self.heap
+            .iter()
+            .filter(|(_, is_counted)| *is_counted)
+            .try_for_each(|(heap, _)| heap.print_statistics(context))
+    }
+}
+
+fn holds(image: &[u8], mark: &[u8]) -> bool {
+    // SAFETY: both have those lengths.
+    !unsafe { libc::memmem(image.as_ptr().cast(), image.len(), mark.as_ptr().cast(), mark.len()) }.is_null()
+}
 
 impl Runtime {
     /// Loads, in order, the images that the device does not have yet.
@@ -53,7 +77,7 @@ impl Runtime {
     #[cold]
     fn load_missing(&self, context: &Context, epoch: u64) -> Result<()> {
         for library in self.libraries() {
-            let is_loaded = context.modules.lock().unwrap().0.contains_key(&library.key);
+            let is_loaded = context.modules.lock().unwrap().images.contains_key(&library.key);
             if let Some(index) = library.image_for(&*context.device).filter(|_| !is_loaded) {
                 self.load(context, &library, index).map_err(|error| match *error {
                     Error::Device(cause) => Box::new(Error::BadImage {
@@ -78,23 +102,27 @@ impl Runtime {
         let named = library.entries.iter().filter(|entry| !matches!(entry.kind, EntryKind::Requires(_)));
         let variables: Vec<_> =
             named.map(|entry| Ok((entry, address(&entry.name)?))).collect::<Result<_>>()?;
-        let environment = address(ENVIRONMENT_SYMBOL)?;
+        let (environment, services) = (address(ENVIRONMENT_SYMBOL)?, address(services::SYMBOL)?);
 
         let mut modules = context.modules.lock().unwrap();
+        let is_new = !modules.images.contains_key(&library.key);
         let install = |images: &[&[u8]]| {
+            let mail = services
+                .map(|record| self.serve(context, &mut modules, images[image], record))
+                .transpose()?;
             let (indirect_table, variables) = self.install(context, library, &variables, environment)?;
             let kernels = library.kernels.values().map(|name| &**name).collect();
             let image =
                 Image { module, path: &library.module.path, bytes: images[image], kernels, variables };
             self.dump_entries(context, &image);
             self.tell(|observer| observer.loaded(context, &image));
-            Result::Ok(indirect_table)
+            Result::Ok(Loaded { module, indirect_table, mail: mail.flatten(), kernels: HashMap::default() })
         };
-        match (!modules.0.contains_key(&library.key)).then(|| library.while_open(install)).flatten() {
-            Some(indirect_table) => {
-                let loaded = Loaded { module, indirect_table: indirect_table?, kernels: HashMap::default() };
-                device.run_phase(module, Phase::Constructors)?;
-                modules.0.insert(library.key, loaded);
+        match is_new.then(|| library.while_open(install)).flatten() {
+            Some(loaded) => {
+                let loaded = loaded?;
+                loaded.run_phase(context, Phase::Constructors)?;
+                modules.images.insert(library.key, loaded);
             }
             // Another thread was quicker to load the library, or to close it.
             None => {
@@ -104,6 +132,30 @@ impl Runtime {
             }
         }
         Ok(())
+    }
+
+    /// Gives an image with Outboard's device library what its marks ask for.
+    fn serve(
+        &self,
+        context: &Context,
+        modules: &mut Modules,
+        image: &[u8],
+        record: DeviceAddress,
+    ) -> Result<Option<Arc<Mail>>> {
+        if modules.heap.is_none() && holds(image, &HEAP_MARK) {
+            modules.heap = Some((self.make_heap(context)?, self.keeps_heap_statistics()));
+        }
+        let mail = holds(image, &MAILBOX_MARK).then(|| self.make_mailbox(context)).transpose()?;
+        let services = services::Services {
+            heap: modules.heap.as_ref().map_or(0, |(heap, _)| heap.whole.start),
+            mailbox: mail.as_ref().map_or(0, |mail| mail.address),
+            ..Default::default()
+        };
+        let mut batch = Batch::default();
+        batch.copy(Route::HostToDevice, record, &raw const services as u64, size_of_val(&services));
+        // SAFETY: the image's variable is such a record.
+        unsafe { context.run(&mut batch)? };
+        Ok(mail.map(Arc::new))
     }
 
     /// Enters an image's variables in the table, and tells it about its device.
@@ -179,7 +231,7 @@ impl Runtime {
     }
 
     pub(crate) fn unload(&self, context: &Context, library: &Library) -> Result<()> {
-        let module = context.modules.lock().unwrap().0.get(&library.key).map(|loaded| loaded.module);
+        let module = context.modules.lock().unwrap().images.get(&library.key).map(|loaded| loaded.module);
         module.into_iter().for_each(|module| self.tell(|observer| observer.unloading(context, module)));
         context.unload(library)
     }
@@ -193,7 +245,7 @@ impl Runtime {
             let Some(name) = library.kernels.get(&token) else { continue };
             let path = library.module.path.clone();
             let modules = context.modules.lock().unwrap();
-            let Some(loaded) = modules.0.get(&library.key) else {
+            let Some(loaded) = modules.images.get(&library.key) else {
                 failure = match library.targets.iter().find(|target| matches!(target, Target::Damaged { .. }))
                 {
                     Some(damaged) => Error::BadImage { library: path, cause: format!("it is {damaged}") },
@@ -204,7 +256,7 @@ impl Runtime {
             if let Some(kernel) = loaded.kernels.get(&token) {
                 return Ok(Arc::clone(kernel));
             }
-            let module = loaded.module;
+            let (module, mail) = (loaded.module, loaded.mail.clone());
             drop(modules);
             let Some(info) = context.device.kernel(module, name)? else {
                 failure = Error::MissingKernel { library: path, kernel: name.to_string_lossy().into_owned() };
@@ -214,8 +266,9 @@ impl Runtime {
                 info,
                 environment: context.kernel_environment(module, name)?,
                 name: Arc::clone(name),
+                mail,
             });
-            if let Some(loaded) = context.modules.lock().unwrap().0.get_mut(&library.key) {
+            if let Some(loaded) = context.modules.lock().unwrap().images.get_mut(&library.key) {
                 loaded.kernels.insert(token, Arc::clone(&kernel));
             }
             return Ok(kernel);
@@ -224,7 +277,35 @@ impl Runtime {
     }
 }
 
+impl Loaded {
+    fn run_phase(&self, context: &Context, phase: Phase) -> Result<()> {
+        let outcome = context.device.run_phase(self.module, phase);
+        self.mail.iter().for_each(|mail| mail.deliver());
+        Ok(outcome?)
+    }
+}
+
 impl Context {
+    /// The heap of the device's kernels, if they use one. An observer must not ask while an image loads.
+    pub fn heap(&self) -> Option<HeapView> {
+        self.modules.lock().unwrap().heap.as_ref().map(|(heap, _)| heap.clone())
+    }
+
+    /// The host memory through which kernels print, with the same restriction.
+    pub fn mailboxes(&self) -> Vec<DeviceAddress> {
+        self.modules
+            .lock()
+            .unwrap()
+            .images
+            .values()
+            .filter_map(|loaded| Some(loaded.mail.as_ref()?.address))
+            .collect()
+    }
+
+    pub(crate) fn module(&self, key: u64) -> Option<Module> {
+        Some(self.modules.lock().unwrap().images.get(&key)?.module)
+    }
+
     /// Reads what the compiler says of a GPU kernel. One of which it says nothing is bare.
     fn kernel_environment(&self, module: Module, kernel: &CStr) -> Result<KernelEnvironment> {
         let name =
@@ -249,20 +330,19 @@ impl Context {
     /// still running keeps its data as it is.
     pub(crate) fn finish(&self) -> Result<()> {
         let Ok(modules) = self.modules.try_lock() else { return Ok(()) };
-        let mut loaded: Vec<_> = modules.0.iter().map(|(&key, loaded)| (key, loaded.module)).collect();
-        loaded.sort_unstable_by_key(|&(key, _)| std::cmp::Reverse(key));
+        let mut loaded: Vec<_> = modules.images.iter().collect();
+        loaded.sort_unstable_by_key(|&(&key, _)| std::cmp::Reverse(key));
         if self.memory().table.is_kernel_running() {
             return Ok(());
         }
-        Ok(loaded
-            .into_iter()
-            .try_for_each(|(_, module)| self.device.run_phase(module, Phase::Destructors))?)
+        loaded.into_iter().try_for_each(|(_, loaded)| loaded.run_phase(self, Phase::Destructors))?;
+        modules.report_heap(self)
     }
 
     /// Takes a library's image off this device, with every mapping of the library's memory.
     fn unload(&self, library: &Library) -> Result<()> {
         let mut modules = self.modules.lock().unwrap();
-        let loaded = modules.0.remove(&library.key);
+        let loaded = modules.images.remove(&library.key);
         self.unloads.fetch_add(1, Ordering::Release);
         let mut memory = self.memory();
         let (table, pool) = memory.table_and_pool();
@@ -274,11 +354,17 @@ impl Context {
         table.forget_names(library.module.memory.clone());
         self.unlock(memory, MemoryKind::Device);
         drop(modules);
-        if let Some(Loaded { module, indirect_table, .. }) = loaded {
-            self.device.run_phase(module, Phase::Destructors)?;
+        if let Some(loaded) = loaded {
+            loaded.run_phase(self, Phase::Destructors)?;
             // SAFETY: the library is being closed, or the device paused, so none of its kernels runs.
-            unsafe { self.device.unload(module) };
-            indirect_table.map(|table| self.free(table));
+            unsafe { self.device.unload(loaded.module) };
+            let owned = [loaded.indirect_table, loaded.mail.map(|mail| mail.address)];
+            owned.into_iter().flatten().for_each(|address| _ = self.free(address));
+        }
+        let mut modules = self.modules.lock().unwrap();
+        if modules.images.is_empty() {
+            modules.report_heap(self)?;
+            modules.heap.take().map(|(heap, _)| self.free(heap.whole.start));
         }
         Ok(())
     }

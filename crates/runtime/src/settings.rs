@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use outboard_device::cpu;
 use outboard_device::cuda::CudaBackend;
+use outboard_device::hsa::HsaBackend;
 
 use crate::geometry::Tuning;
 
@@ -19,10 +20,13 @@ pub struct Settings {
     pub info: u32,
     pub always_attach: bool,
     pub cuda: CudaBackend,
+    pub hsa: HsaBackend,
     pub(crate) tuning: Tuning,
     /// Dynamic shared memory for each team of a launch that asks for none.
     pub shared_bytes: u32,
     pub device_debug_bits: u32,
+    /// The size of the heap that the device library uses, if the default is not wanted.
+    pub heap_bytes: Option<usize>,
     /// The device whose entries are listed, or -1 for all.
     pub dump_entries: Option<i64>,
     /// The values of [`HANDED_ON`] as they were typed.
@@ -39,9 +43,11 @@ impl Default for Settings {
             info: 0,
             always_attach: false,
             cuda: CudaBackend::default(),
+            hsa: HsaBackend::default(),
             tuning: Tuning::default(),
             shared_bytes: 0,
             device_debug_bits: 0,
+            heap_bytes: None,
             dump_entries: None,
             texts: BTreeMap::new(),
         }
@@ -68,10 +74,13 @@ const VARIABLES: &[(&str, Apply)] = &[
         switch(text).map(|on| settings.always_attach = on)
     }),
     ("LIBOMPTARGET_STACK_SIZE", |settings, text| {
-        size(text).map(|bytes| settings.cuda.stack_bytes = Some(bytes))
+        size(text).map(|bytes| (settings.cuda.stack_bytes, settings.hsa.stack_bytes) = (Some(bytes), bytes))
     }),
     ("LIBOMPTARGET_HEAP_SIZE", |settings, text| {
-        size(text).map(|bytes| settings.cuda.heap_bytes = Some(bytes))
+        settings.hsa.heap_bytes = size(text)?;
+        settings.heap_bytes = Some(settings.hsa.heap_bytes);
+        settings.cuda.heap_bytes = settings.heap_bytes;
+        Ok(())
     }),
     ("LIBOMPTARGET_SHARED_MEMORY_SIZE", |settings, text| {
         size(text).map(|bytes| settings.shared_bytes = bytes.try_into().unwrap_or(u32::MAX))
@@ -85,6 +94,15 @@ const VARIABLES: &[(&str, Apply)] = &[
     ("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT", |settings, text| {
         switch(text).map(|on| settings.tuning.reuses_teams = on)
     }),
+    ("LIBOMPTARGET_AMDGPU_NUM_HSA_QUEUES", |settings, text| {
+        positive(text).map(|count| settings.hsa.queues = count)
+    }),
+    ("LIBOMPTARGET_AMDGPU_HSA_QUEUE_SIZE", |settings, text| {
+        positive(text).map(|count| settings.hsa.queue_packets = count)
+    }),
+    ("LIBOMPTARGET_AMDGPU_TEAMS_PER_CU", |settings, text| {
+        positive(text).map(|count| settings.hsa.teams_per_unit = count)
+    }),
     ("OMPTARGET_DUMP_OFFLOAD_ENTRIES", |settings, text| {
         number(text, -1, i32::MAX.into()).map(|device| settings.dump_entries = Some(device))
     }),
@@ -95,8 +113,23 @@ const VARIABLES: &[(&str, Apply)] = &[
 ];
 
 /// Paths and patterns, which the tool that they are for reads itself.
-const HANDED_ON: &[&str] =
-    &["OUTBOARD_CHECK", "OUTBOARD_RECORD", "LIBOMPTARGET_RECORD", "LIBOMPTARGET_PROFILE"];
+const HANDED_ON: &[&str] = &[
+    "OUTBOARD_CHECK",
+    "OUTBOARD_RECORD",
+    "OUTBOARD_RECORD_KERNEL",
+    "OUTBOARD_RECORD_LAUNCH",
+    "LIBOMPTARGET_RECORD",
+    "OUTBOARD_PROFILE",
+    "LIBOMPTARGET_PROFILE",
+];
+
+/// The process's rank, as MPI launchers and Slurm give it, or 0. A launcher's own word comes before that of
+/// the job that it runs in.
+pub(crate) fn rank() -> u32 {
+    let names =
+        ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "FLUX_TASK_RANK", "SLURM_PROCID"];
+    names.iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok()).unwrap_or(0)
+}
 
 /// `docker --env-file` and its like keep the quotes.
 fn unquoted(value: &OsStr) -> &OsStr {

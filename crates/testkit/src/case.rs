@@ -39,7 +39,9 @@ impl Case {
         let mut sources =
             std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
         sources.retain(|source| {
-            source.extension().is_some_and(|extension| extension == "c" || extension == "cpp")
+            source
+                .extension()
+                .is_some_and(|extension| ["c", "cpp", "f90"].iter().any(|known| extension == *known))
         });
         sources.sort();
         sources.iter().map(|source| Self::read(source)).collect()
@@ -52,7 +54,7 @@ impl Case {
     /// The text of each header line with this keyword.
     pub fn headers(&self, keyword: &str) -> impl Iterator<Item = &str> {
         self.text.lines().filter_map(move |line| {
-            let rest = line.strip_prefix("// ")?.strip_prefix(keyword)?;
+            let rest = line.strip_prefix("// ").or(line.strip_prefix("! "))?.strip_prefix(keyword)?;
             if rest.is_empty() { Some(rest) } else { rest.strip_prefix(':').map(str::trim) }
         })
     }

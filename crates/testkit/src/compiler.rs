@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::cuda::{Release, Toolkit};
+use crate::succeed;
 
 const CPU: &str = "-fopenmp-targets=x86_64-pc-linux-gnu";
 
@@ -58,9 +59,33 @@ impl Compiler {
         })
     }
 
+    /// Debian's clang 22, or its flang for Fortran, with Outboard's device library. `outboard` is the built
+    /// command, which keeps its files under `cache`.
+    pub fn with_devlib(outboard: &Path, cache: &Path, archs: &[&str]) -> Result<Self> {
+        let mut command = Command::new(outboard);
+        command.args(["flags", "--arch", &archs.join(",")]).env("XDG_CACHE_HOME", cache);
+        if archs.iter().any(|arch| arch.starts_with("sm_")) {
+            command.arg("--cuda-path").arg(Toolkit::provision(Release::Cuda13)?.cuda_path());
+        }
+        let flags =
+            String::from_utf8(succeed(&mut command)?.stdout)?.split_whitespace().map(String::from).collect();
+        Ok(Self {
+            version: 22,
+            program: "clang-22".into(),
+            flags,
+            is_for_gpu: archs != ["cpu"],
+            least_optimization: "-O1",
+        })
+    }
+
     /// The caller adds the optimisation level, the libraries and the output.
     pub fn command(&self, source: &Path) -> Command {
-        let mut command = Command::new(&self.program);
+        let is_fortran = source.extension().is_some_and(|extension| extension == "f90");
+        let mut command = Command::new(if is_fortran {
+            self.program.replace("clang", "flang")
+        } else {
+            self.program.clone()
+        });
         if source.extension().is_some_and(|extension| extension == "cpp") {
             command.arg("--driver-mode=g++");
         }

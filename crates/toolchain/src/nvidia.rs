@@ -63,7 +63,7 @@ impl Setup<'_> {
         })?;
         self.link_bitcode(TRIPLE, NVPTX_IR)?;
         // It keeps the PTX in the image, for profilers and the test driver, and changes no code.
-        self.link_with(TRIPLE, "-Xptxas=-lineinfo".into());
+        self.flags.clang.push("-gline-tables-only".into());
         self.flags.clang.extend([
             format!("--cuda-path={cuda}"),
             "-foffload-lto".into(),

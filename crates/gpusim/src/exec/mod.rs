@@ -12,6 +12,7 @@ mod step;
 mod warp;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
 
 use crate::memory::{AddressSpace, Budget, Reach, Rights};
@@ -25,6 +26,8 @@ const FIRST_RESIDENT_BLOCKS: usize = 2;
 /// If no block ends for this many rounds, they may be waiting for later ones, so more are let in.
 const ROUNDS_BEFORE_GROWTH: u32 = 4096;
 const MOST_RESIDENT_BLOCKS: usize = 128;
+
+static INSTRUCTIONS: AtomicU64 = AtomicU64::new(0);
 
 pub struct Launch {
     pub module: Arc<Module>,
@@ -100,6 +103,11 @@ impl Execution {
             }
         }
         Poll::Pending
+    }
+
+    /// How many PTX instructions all kernels have issued. One for a whole warp counts once.
+    pub fn instructions_so_far() -> u64 {
+        INSTRUCTIONS.load(Relaxed)
     }
 
     /// What the kernel has printed since the last call.

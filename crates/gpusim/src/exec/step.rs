@@ -48,6 +48,7 @@ impl Stepper<'_> {
             self.warp.put_back(strand);
             self.warp.hold_meetings(&module.code);
         }
+        super::INSTRUCTIONS.fetch_add((INSTRUCTIONS_IN_A_TURN - budget).into(), Ordering::Relaxed);
         Ok(())
     }
 
