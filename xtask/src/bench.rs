@@ -12,6 +12,9 @@ use crate::{libdir, setup};
 /// Each has a `.targets` file, which lists its workloads with the least ratio that each should reach.
 pub const PROGRAMS: [&str; 2] = ["overhead", "shapes"];
 
+/// Before a workload's name, it has both runtimes write a trace with nothing dropped.
+const TRACED: &str = "traced_";
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Only these workloads.
@@ -65,7 +68,7 @@ pub fn on_cpu(options: &Options) -> Result<()> {
     setup::install(setup::CLANG)?;
     let (runtimes, scratch) = ([PathBuf::new(), libdir()?], tempfile::tempdir()?);
     let (mut timed, mut short) = (0, Vec::new());
-    println!("{:24}{:>14}{:>14}{:>9}{:>8}", "workload", "LLVM 22", "Outboard", "ratio", "target");
+    println!("{:26}{:>14}{:>14}{:>9}{:>8}", "workload", "LLVM 22", "Outboard", "ratio", "target");
     for name in PROGRAMS {
         let program = build(&Compiler::cpu22(), name, scratch.path())?;
         let loaded = succeed(Command::new("ldd").arg(&program).env("LD_LIBRARY_PATH", &runtimes[1]))?.stdout;
@@ -78,9 +81,14 @@ pub fn on_cpu(options: &Options) -> Result<()> {
             listed.iter().filter(|(name, _)| options.workloads.is_empty() || options.workloads.contains(name))
         {
             let [theirs, ours] = medians(options.rounds, |side| {
-                measure(Command::new(&program).env("LD_LIBRARY_PATH", &runtimes[side]), workload)
+                let mut command = Command::new(&program);
+                let plain = workload.strip_prefix(TRACED).inspect(|_| {
+                    command.env("LIBOMPTARGET_PROFILE", scratch.path().join("trace.json"));
+                    command.env("LIBOMPTARGET_PROFILE_GRANULARITY", "0");
+                });
+                measure(command.env("LD_LIBRARY_PATH", &runtimes[side]), plain.unwrap_or(workload))
             })?;
-            println!("{workload:24}{theirs:14.1}{ours:14.1}{:8.1}x{target:7}x", theirs / ours);
+            println!("{workload:26}{theirs:14.1}{ours:14.1}{:8.1}x{target:7}x", theirs / ours);
             short.extend((theirs / ours < *target).then(|| workload.clone()));
             timed += 1;
         }
