@@ -16,6 +16,8 @@ fn main() {
             "build",
             "--package",
             "outboard-capi",
+            "--package",
+            "outboard-watch",
             "--profile",
             "library",
             "--target",
@@ -31,14 +33,17 @@ fn main() {
         .expect("cargo runs");
     assert!(status.success(), "the shared library did not build");
 
-    let library = fs::read(folder.join(target).join("library/libomptarget.so")).expect("cargo built it");
+    let library = fs::read(folder.join(&target).join("library/libomptarget.so")).expect("cargo built it");
     let mut hasher = DefaultHasher::new();
     hasher.write(&library);
     println!("cargo::rustc-env=LIBRARY_HASH={:016x}", hasher.finish());
     fs::write(out.join("libomptarget.so"), library).expect("OUT_DIR is writable");
-    for input in
-        ["capi", "check", "device", "devlib", "libomp", "record", "runtime", "symbols", "trace", "worker"]
-    {
+    let watch = "liboutboard_watch.so";
+    fs::copy(folder.join(&target).join("library").join(watch), out.join(watch)).expect("cargo built it");
+    for input in [
+        "capi", "check", "device", "devlib", "libomp", "mpi", "record", "runtime", "shadow", "symbols",
+        "trace", "watch", "worker",
+    ] {
         println!("cargo::rerun-if-changed={}", root.join("crates").join(input).display());
     }
     for input in ["Cargo.toml", "Cargo.lock"] {

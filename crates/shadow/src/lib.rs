@@ -107,3 +107,9 @@ pub fn set_unwritten(range: Range<usize>) {
     ARMED.fill(range.clone(), true);
     FLAGGED.fill(range, true);
 }
+
+/// Whether some of the bytes are neither flagged nor last written by the other side.
+pub fn is_partly_valid(range: Range<usize>) -> bool {
+    ARMED.find(range.clone(), false).is_some()
+        || FLAGGED.runs(range, false).any(|run| JUDGED.find(run, false).is_some())
+}

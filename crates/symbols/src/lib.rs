@@ -25,21 +25,31 @@ impl Symbols {
     /// `address` is the file's own: the one in memory, less the load bias. For a return address, pass
     /// the byte before it. `None` if the file has no debug information there.
     pub fn locate(&mut self, path: &Path, address: u64) -> Option<Location> {
-        let mut frames = self.open(path)?.find_frames(address).ok()?;
-        let frame = frames.next().ok()??;
-        let location = frame.location?;
-        Some(Location {
-            file: location.file?.into(),
-            line: location.line?,
-            function: frame.function.and_then(|name| Some(name.demangle().ok()?.into_owned())),
+        self.inlined(path, address).next()
+    }
+
+    /// As `locate`, followed by the call of each function that was inlined there.
+    pub fn inlined(&mut self, path: &Path, address: u64) -> impl Iterator<Item = Location> {
+        let mut frames = self.open(path).and_then(|file| file.find_frames(address).ok());
+        std::iter::from_fn(move || frames.as_mut()?.next().ok()?).filter_map(|frame| {
+            let location = frame.location?;
+            Some(Location {
+                file: location.file?.into(),
+                line: location.line?,
+                function: frame.function.and_then(|name| Some(name.demangle().ok()?.into_owned())),
+            })
         })
     }
 
     /// The symbol at or before an address, which even a program without debug information has.
     pub fn function(&mut self, path: &Path, address: u64) -> Option<String> {
-        let symbol = self.open(path)?.find_symbol(address)?;
-        Some(addr2line::demangle_auto(symbol.into(), None).into_owned())
+        self.open(path)?.find_symbol(address).map(demangle)
     }
+}
+
+/// A C++ symbol as the source spells it. Any other stays as it is.
+pub fn demangle(symbol: &str) -> String {
+    addr2line::demangle_auto(symbol.into(), None).into_owned()
 }
 
 /// What to call a kernel: `__omp_offloading_fd00_1a2b_main_l12` is `main:12`.

@@ -1,0 +1,117 @@
+//! Where the host's own objects begin and end.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
+use outboard_runtime::event::Kind;
+use outboard_runtime::{Item, MapFlags};
+use outboard_shadow::PAGE;
+
+use super::checker;
+use crate::copies::moved;
+use crate::stack;
+
+const WORD: usize = size_of::<usize>();
+/// No thread has more stack than this.
+const DEEPEST_STACK: usize = 64 << 30;
+
+pub struct HostObject {
+    pub range: Range<usize>,
+    pub storage: Storage,
+}
+
+pub enum Storage {
+    Heap,
+    Static(String),
+    /// The range ends where the frame does.
+    Frame,
+}
+
+/// The variables of each file that has been looked into, by their addresses in it.
+#[derive(Default)]
+pub struct Variables(BTreeMap<PathBuf, BTreeMap<u64, (u64, String)>>);
+
+fn read_variables(path: &Path) -> Option<BTreeMap<u64, (u64, String)>> {
+    let contents = ReadCache::new(std::fs::File::open(path).ok()?);
+    let file = object::File::parse(&contents).ok()?;
+    let mut symbols: Vec<_> = file
+        .symbols()
+        .chain(file.dynamic_symbols())
+        .filter(|symbol| symbol.kind() == SymbolKind::Data)
+        .collect();
+    // Of two names for one address, the larger comes last and stays.
+    symbols.sort_by_key(ObjectSymbol::size);
+    Some(
+        symbols
+            .iter()
+            .filter_map(|symbol| Some((symbol.address(), (symbol.size(), symbol.name().ok()?.into()))))
+            .collect(),
+    )
+}
+
+fn heap_block_before(address: usize) -> Option<Range<usize>> {
+    let mut block = [0; 2];
+    (checker().watch.heap_block)(address, &mut block).then(|| block[0]..block[1])
+}
+
+/// The place and the value of the return address of the calling thread's frame that holds this address.
+pub fn frame_of(address: usize) -> Option<(usize, usize)> {
+    address.checked_sub(&raw const address as usize).filter(|&depth| depth < DEEPEST_STACK)?;
+    let caller =
+        stack::frames(|frame| frame.bottom > address).pop().filter(|frame| frame.bottom > address)?;
+    // SAFETY: the word is on this thread's stack.
+    Some((caller.bottom - WORD, unsafe { *((caller.bottom - WORD) as *const usize) }))
+}
+
+impl Variables {
+    pub fn object_at(&mut self, address: usize) -> Option<HostObject> {
+        if let Some(range) = heap_block_before(address).filter(|block| block.contains(&address)) {
+            return Some(HostObject { range, storage: Storage::Heap });
+        }
+        let Some((path, offset)) = (checker().surroundings.find_file)(address) else {
+            return frame_of(address)
+                .map(|(end, _)| HostObject { range: address..end, storage: Storage::Frame });
+        };
+        let variables =
+            self.0.entry(path).or_insert_with_key(|path| read_variables(path).unwrap_or_default());
+        let (&start, (size, name)) =
+            variables.range(..=offset).next_back().filter(|(start, (size, _))| offset < *start + size)?;
+        let range = moved(start as usize..(start + size) as usize, offset as usize, address);
+        Some(HostObject { range, storage: Storage::Static(outboard_symbols::demangle(name)) })
+    }
+
+    /// The object that the item is meant to be a part of, if it is not.
+    pub fn overrun(&mut self, kind: Kind, item: &Item) -> Option<HostObject> {
+        const NO_SECTION: MapFlags = MapFlags::LITERAL
+            .union(MapFlags::ATTACH)
+            .union(MapFlags::MAPPER_ROOT)
+            .union(MapFlags::PARENT)
+            .union(MapFlags::IMPLICIT);
+        if item.size == 0 || item.has(NO_SECTION) || (kind == Kind::ExitData && !item.has(MapFlags::FROM)) {
+            return None;
+        }
+        // A section that starts just outside the block that its pointer leads to. An update may ignore it.
+        let beside = || {
+            let block = heap_block_before(item.base)
+                .filter(|block| block.contains(&item.base) && kind != Kind::Update)?;
+            (block.start.saturating_sub(PAGE)..block.end + WORD)
+                .contains(&item.begin)
+                .then_some(HostObject { range: block, storage: Storage::Heap })
+        };
+        let object = self.object_at(item.begin).or_else(beside)?;
+        let is_outside = item.begin < object.range.start || item.range().end > object.range.end;
+        Some(object).filter(|object| is_outside && object.is_current())
+    }
+}
+
+impl HostObject {
+    /// Code that is not watched may have freed a block, or made it longer.
+    fn is_current(&self) -> bool {
+        // SAFETY: the address is, or lately was, that of a block, and so has a header.
+        let usable = || unsafe { libc::malloc_usable_size(self.range.start as _) };
+        !matches!(self.storage, Storage::Heap)
+            || usable() <= self.range.len() + self.range.len() / 4 + 2 * PAGE
+    }
+}

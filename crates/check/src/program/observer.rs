@@ -1,0 +1,145 @@
+//! Follows the runtime's events.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use outboard_device::MemoryKind;
+use outboard_runtime::event::{Activity, Event, Image, Kind, Mapping, Observer, Timing};
+use outboard_runtime::{Clauses, Context};
+
+use super::ledger::{Current, Data, Origin, Site};
+use super::{Checker, explain};
+use crate::talk::Question;
+
+thread_local! {
+    /// It has no destructor, since constructs run while a thread or the process ends.
+    static CURRENT: RefCell<std::mem::ManuallyDrop<Option<Arc<Current>>>> = const { RefCell::new(std::mem::ManuallyDrop::new(None)) };
+}
+
+/// What the calling thread is doing.
+pub fn current() -> Option<Arc<Current>> {
+    CURRENT.with_borrow(|current| Option::clone(current))
+}
+
+impl Data {
+    pub fn new(name: Option<Arc<str>>, origin: Origin, mapping: &Mapping, made: Arc<Site>) -> Self {
+        let (host, start) = (mapping.host.clone(), mapping.device as usize);
+        Self {
+            name,
+            origin,
+            device: start..start + host.len(),
+            host,
+            made,
+            writer: None,
+            released: None,
+            has_moved: false,
+        }
+    }
+}
+
+impl Observer for Checker {
+    fn begin(&self, activity: &Activity, clauses: &Clauses) {
+        // The thread may be older than the checker, or have jumped out of a signal handler.
+        (self.watch.follow)();
+        let Some(mut ledger) = self.ledger() else { return };
+        let routine = if let Kind::Routine(name) = activity.kind { Some(name) } else { None };
+        let site = Arc::new(Site { location: activity.source.location(), caller: activity.caller, routine });
+        for item in clauses.items.iter().chain(clauses.sections.iter().map(|section| &section.extent)) {
+            if let Some(object) = ledger.variables.overrun(activity.kind, item) {
+                let finding = explain::host_overrun(&mut ledger, activity.device, &site, item, &object);
+                ledger.end_with(finding);
+            }
+        }
+        ledger.publish();
+        CURRENT.with_borrow_mut(|current| {
+            **current = Some(Arc::new(Current { site, items: clauses.items.clone() }))
+        });
+    }
+
+    fn end(&self, _: &Activity) {
+        CURRENT.with_borrow_mut(|current| **current = None);
+    }
+
+    fn after(&self, _: &Activity, context: &Context, event: &Event, _: Timing) {
+        if matches!(
+            event,
+            Event::Acquired { .. } | Event::Released { .. } | Event::Copied(_) | Event::Launched(_)
+        ) {
+            return;
+        }
+        let device = context.number();
+        let Some(mut ledger) = self.ledger().filter(|ledger| ledger.devices.contains_key(&device)) else {
+            return;
+        };
+        let site = current().map(|current| Arc::clone(&current.site)).unwrap_or_default();
+        match *event {
+            Event::Created(ref mapping) => {
+                let data =
+                    Data::new(explain::name_of(mapping).map(Into::into), Origin::Mapped, mapping, site);
+                ledger.records(device).link.tell(&Question::TrackNew(data.device.clone()));
+                ledger.map(device, data);
+            }
+            Event::Associated(ref mapping) => {
+                ledger.map(device, Data::new(None, Origin::Associated, mapping, site))
+            }
+            Event::Removed(ref mapping) | Event::Disassociated(ref mapping) => {
+                ledger.unmap(device, mapping.host.start, &site)
+            }
+            Event::Allocated { kind, address, bytes } => {
+                let (range, records) = (address as usize..address as usize + bytes, ledger.records(device));
+                if kind == MemoryKind::Device {
+                    records.link.tell(&Question::TrackNew(range.clone()));
+                }
+                let (name, writer, released) = Default::default();
+                let data = Data {
+                    name,
+                    origin: Origin::Allocated,
+                    host: 0..0,
+                    device: range,
+                    made: site,
+                    writer,
+                    released,
+                    has_moved: false,
+                };
+                records.others.insert(address as usize, data);
+            }
+            Event::Freeing { address, bytes: None } => {
+                let finding = explain::bad_free(&mut ledger, device, &site, address as usize);
+                ledger.end_with(finding);
+            }
+            Event::Freeing { address, .. } => {
+                ledger
+                    .records(device)
+                    .others
+                    .entry(address as usize)
+                    .and_modify(|data| data.released = Some(site));
+            }
+            _ => {}
+        }
+    }
+
+    fn loaded(&self, context: &Context, image: &Image) {
+        self.ledger().into_iter().for_each(|mut ledger| ledger.add_globals(context.number(), image));
+    }
+
+    fn failed(&self, message: &str) {
+        let Some(mut ledger) = self.ledger() else { return };
+        let finding = explain::refused(&mut ledger, current().as_deref(), message);
+        ledger.report(finding, 1);
+        ledger.has_failed = true;
+    }
+
+    fn finish(&self) {
+        let Some(mut ledger) = self.ledger().filter(|ledger| !ledger.has_failed) else { return };
+        let all = ledger.devices.iter().flat_map(|(&device, records)| {
+            records.mappings.values().chain(records.others.values()).map(move |data| (device, data))
+        });
+        let left = all.filter(|(_, data)| {
+            data.released.is_none() && matches!(data.origin, Origin::Mapped | Origin::Allocated)
+        });
+        for (device, data) in left.map(|(device, data)| (device, data.clone())).collect::<Vec<_>>() {
+            let note = explain::left_at_exit(&mut ledger, device, &data);
+            ledger.report(note, 1);
+        }
+    }
+}

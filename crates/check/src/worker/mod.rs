@@ -1,0 +1,129 @@
+//! The worker's half of the checker: a CPU device whose memory is guarded and watched.
+
+mod arena;
+mod device;
+mod faults;
+mod validity;
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, OsStr};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+use outboard_device::cpu::CpuBackend;
+use outboard_device::{Backend, Device, DeviceError, Result};
+use outboard_shadow::watch::Hooks;
+use outboard_shadow::{ARMED, FLAGGED, rearm, set_unwritten, unwritten_runs, written};
+use outboard_worker::Socket;
+use rangemap::RangeMap;
+
+use crate::folder::{Folder, WorkerFile};
+use crate::stack::Locator;
+use crate::talk::{Greeting, News, Question, decode, encode};
+
+static STATE: OnceLock<Mutex<State>> = OnceLock::new();
+static HOOKS: Hooks = Hooks { is_worker: true, suspect: faults::suspect, fault: faults::fatal };
+
+struct State {
+    arena: arena::Arena,
+    /// The start of each of the images' variables.
+    globals: RangeMap<usize, usize>,
+    /// The addresses of the pointers that the runtime has attached.
+    attached: BTreeSet<usize>,
+    /// The entry points of the kernels that are running.
+    running: Vec<u64>,
+    faults: faults::Faults,
+    locator: Locator,
+    last_faults: PathBuf,
+}
+
+fn state() -> MutexGuard<'static, State> {
+    STATE.get().expect("`serve` comes first").lock().unwrap()
+}
+
+/// Serves one device until its program has gone.
+pub fn serve(folder: &Folder, greeting: Greeting, socket: UnixStream) -> io::Result<()> {
+    let Greeting { program, device, devices, thread_limit } = greeting;
+    let state = State {
+        arena: arena::Arena::new(device, devices),
+        globals: RangeMap::new(),
+        attached: BTreeSet::new(),
+        running: Vec::new(),
+        faults: faults::Faults::default(),
+        locator: Locator::new(find_file),
+        last_faults: folder.worker_file(program, device, WorkerFile::LastFaults),
+    };
+    STATE.get_or_init(|| Mutex::new(state));
+    let watch = folder.start_watch(&HOOKS).map_err(io::Error::other)?;
+    let cpu = CpuBackend::new(1, Some(thread_limit))
+        .start()
+        .remove(0)
+        .map_err(|cpu| io::Error::other(cpu.reason))?;
+    let (transport, device) =
+        (Arc::new(Socket::new(socket)?), Arc::new(device::Guarded(cpu)) as Arc<dyn Device>);
+    (watch.follow)();
+    // SAFETY: a program that breaks the promises makes this process fault, which is what it is for.
+    unsafe { outboard_worker::serve(transport, &[device], &answer) }
+}
+
+fn answer(question: &[u8]) -> Result<Vec<u8>> {
+    match decode(question)? {
+        Question::Share(path) => {
+            let file = std::fs::File::options().read(true).write(true).open(path);
+            file.and_then(|file| crate::process::map_common(&file))
+                .map_err(|cause| DeviceError::Failed(cause.to_string()))?;
+        }
+        Question::Open(paths) => {
+            for path in paths {
+                // SAFETY: the program has run this library's constructors too.
+                let library = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
+                std::mem::forget(library.map_err(|cause| DeviceError::Failed(cause.to_string()))?);
+            }
+        }
+        Question::TrackNew(range) => state().arena.narrow(range),
+        Question::TrackGlobal(range) => {
+            state().globals.insert(range.clone(), range.start);
+            rearm(range);
+        }
+        Question::ForgetGlobal(range) => {
+            [FLAGGED, ARMED].into_iter().for_each(|plane| plane.fill(range.clone(), false));
+            state().forget(range);
+        }
+        Question::HostWrote(runs) => {
+            let state = state();
+            runs.iter().for_each(|(address, values)| state.host_wrote(*address, values));
+        }
+        Question::SetUnwritten(runs) => runs.into_iter().for_each(set_unwritten),
+        Question::Fetched { range, is_to_own } => {
+            let unwritten: Vec<_> = unwritten_runs(range.clone()).collect();
+            if is_to_own {
+                validity::gaps(range, unwritten.iter().cloned()).for_each(rearm);
+            }
+            return Ok(encode(&unwritten));
+        }
+        Question::Compare(address, values) => return Ok(encode(&state().compare(address, &values))),
+        Question::Collect => {
+            let written = written::take().into_iter().flat_map(|pages| ARMED.runs(pages, false)).collect();
+            return Ok(encode(&News { written, faults: state().faults.news() }));
+        }
+    }
+    Ok(Vec::new())
+}
+
+/// Every module here is position independent, so it starts at its load bias.
+fn find_file(address: usize) -> Option<(PathBuf, u64)> {
+    // SAFETY: the call fills the record, whose name is a C string.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as _, &mut info) != 0).then(|| {
+            (
+                OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into(),
+                (address - info.dli_fbase as usize) as u64,
+            )
+        })
+    }
+}
