@@ -1,7 +1,9 @@
 //! The project's own tasks: `cargo xtask --help`.
 
 mod bench;
+mod bench_fortran;
 mod gpu_check;
+mod package;
 mod setup;
 
 use std::ffi::OsString;
@@ -35,6 +37,10 @@ enum Task {
     },
     /// Build the bundle that checks and times Outboard on a machine with an NVIDIA GPU.
     GpuBundle(gpu_check::pack::Options),
+    /// Leave a Debian package and a relocatable archive in dist/.
+    Package,
+    /// Time Fortran beside C on the CPU device.
+    BenchFortran,
     /// What the bundle's `run` script calls.
     #[command(hide = true)]
     GpuCheck(gpu_check::run::Options),
@@ -43,6 +49,7 @@ enum Task {
 #[derive(Clone, clap::ValueEnum)]
 enum Driver {
     Cuda,
+    Hsa,
 }
 
 /// Runs a command with its output on the terminal.
@@ -81,7 +88,12 @@ fn example() -> Result<()> {
 fn test() -> Result<()> {
     setup::install(&[setup::CLANG, setup::TESTS].concat())?;
     cargo("fmt --all --check")?;
+    let scripts = ["crates/profile/src/page", "crates/cli/tests/programs"];
+    run(Command::new("eslint").env("NODE_PATH", "/usr/share/nodejs").args(["--format", "unix"]).args(scripts).current_dir(workspace()))?;
     cargo("clippy --workspace --all-targets -- -D warnings")?;
+    for device in ["cpu", "nvptx", "amdgpu"] {
+        cargo(&format!("clippy --package outboard-devlib -- -D warnings --cfg device --cfg device=\"{device}\""))?;
+    }
     cargo("test --workspace --no-fail-fast")?;
     example()
 }
@@ -92,8 +104,11 @@ fn library_path(folders: impl IntoIterator<Item = PathBuf>) -> Result<OsString> 
     Ok(std::env::join_paths(folders.into_iter().chain(inherited.iter().flat_map(std::env::split_paths)))?)
 }
 
-fn simulate(command: &[OsString]) -> Result<()> {
-    let path = library_path([cuda::test_driver()?])?;
+fn simulate(driver: Driver, command: &[OsString]) -> Result<()> {
+    let path = library_path([match driver {
+        Driver::Cuda => cuda::test_driver()?,
+        Driver::Hsa => outboard_testkit::hsa::test_driver()?,
+    }])?;
     let error = Command::new(&command[0]).args(&command[1..]).env("LD_LIBRARY_PATH", path).exec();
     Err(error).with_context(|| format!("cannot run {}", command[0].display()))
 }
@@ -109,9 +124,11 @@ fn main() -> Result<()> {
         Task::Example => example(),
         Task::Test => test(),
         Task::Bench(options) => bench::on_cpu(&options),
-        Task::Simulate { driver: Driver::Cuda, command } => simulate(&command),
+        Task::Simulate { driver, command } => simulate(driver, &command),
         Task::CudaFlags { sm } => print_cuda_flags(&sm),
         Task::GpuBundle(options) => gpu_check::pack::pack(&options),
+        Task::Package => package::build(),
+        Task::BenchFortran => bench_fortran::run(),
         Task::GpuCheck(options) => gpu_check::run::run(&options),
     }
 }

@@ -14,13 +14,22 @@ pub const TESTS: &[&str] = &[
     "chromium",
     "clang-19",
     "clang-tools-19",
+    "cmake",
     "eslint",
     "flang-22",
+    "iproute2",
     "libhsa-runtime-dev",
+    "libmpich-dev",
     "libomp5-19",
+    "libopenmpi-dev",
     "lld-19",
     "lld-22",
+    "make",
+    "mpich",
+    "openmpi-bin",
+    "pkgconf",
     "python3-pip",
+    "rocm-device-libs",
 ];
 
 pub fn install(packages: &[&str]) -> Result<()> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use libtest_mimic::{Arguments, Trial};
-use outboard_testkit::{Case, Compiler, Runner, cuda, workspace};
+use outboard_testkit::{Case, Compiler, Runner, cuda, hsa, workspace};
 
 /// More compilers to try, such as `23=/opt/llvm23/bin/clang --gcc-toolchain=/usr`, separated by `;`.
 const MORE_COMPILERS: &str = "TEST_CLANGS";
@@ -68,19 +68,48 @@ fn main() -> Result<std::process::ExitCode> {
             }
         }
     }
-    let mut on_test_driver = Runner { seconds: 120, ..runner };
+    let with_devlib = |archs: &[&str]| {
+        Compiler::with_devlib(
+            env!("CARGO_BIN_EXE_outboard").as_ref(),
+            env!("CARGO_TARGET_TMPDIR").as_ref(),
+            archs,
+        )
+    };
+    let compiler = with_devlib(&["cpu"])?;
+    for folder in ["fortran", "devlib"] {
+        for case in Case::all_in(&workspace().join("tests/cases").join(folder))? {
+            let compiler = compiler.clone();
+            trials.push(trial(format!("devlib::{folder}"), &case, &runner, move |case, folder| {
+                case.build(&compiler, folder)
+            }));
+        }
+    }
+    let mut on_test_driver = Runner { seconds: 120, ..runner.clone() };
     on_test_driver.environment.push(("LD_LIBRARY_PATH".into(), cuda::test_driver()?.into()));
     on_test_driver.environment.push(("FAKE_CUDA_GPUS".into(), "2".into()));
     on_test_driver.environment.push(("FAKE_CUDA_STRICT_CONTEXT".into(), "1".into()));
-    let compiler = Compiler::nvidia(cuda::Release::Cuda13, &[90])?;
-    for folder in ["runtime", "gpu", "test-driver"] {
-        let cases = Case::all_in(&workspace().join("tests/cases").join(folder))?;
-        for (seed, case) in cases.iter().filter(|case| case.suits(&compiler)).enumerate() {
-            let (compiler, mut runner) = (compiler.clone(), on_test_driver.clone());
-            runner.environment.push(("FAKE_CUDA_SEED".into(), seed.to_string().into()));
-            trials.push(trial(format!("cuda::{folder}"), case, &runner, move |case, folder| {
-                case.build(&compiler, folder)
-            }));
+    let mut on_hsa = Runner { seconds: 120, ..runner };
+    on_hsa.environment.push(("LD_LIBRARY_PATH".into(), hsa::test_driver()?.into()));
+    on_hsa.environment.push(("FAKE_HSA_GPUS".into(), "2".into()));
+    on_hsa.environment.push(("FAKE_HSA_EARLY_WAKES".into(), "1".into()));
+    let gpu_builds = [
+        ("cuda", Compiler::nvidia(cuda::Release::Cuda13, &[90])?, &["runtime", "gpu", "test-driver"][..]),
+        ("cuda_devlib", with_devlib(&["sm_90"])?, &["gpu", "devlib"]),
+        ("hsa", with_devlib(&["gfx90a", "sm_90"])?, &["runtime", "gpu", "devlib", "hsa"]),
+    ];
+    for (name, compiler, folders) in gpu_builds {
+        let (runner, seed_name) =
+            if name == "hsa" { (&on_hsa, "FAKE_HSA_SEED") } else { (&on_test_driver, "FAKE_CUDA_SEED") };
+        for folder in folders {
+            let cases = Case::all_in(&workspace().join("tests/cases").join(folder))?;
+            for (seed, case) in cases.iter().filter(|case| case.suits(&compiler)).enumerate() {
+                let (compiler, mut runner) = (compiler.clone(), runner.clone());
+                runner.environment.push((seed_name.into(), seed.to_string().into()));
+                runner.environment.extend(case.needs_unified_memory().then(|| ("HSA_XNACK".into(), "1".into())));
+                trials.push(trial(format!("{name}::{folder}"), case, &runner, move |case, folder| {
+                    case.build(&compiler, folder)
+                }));
+            }
         }
     }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())

@@ -54,14 +54,35 @@ impl Member {
         (number * least + number.min(longer), if number < longer { least + I::ONE } else { least })
     }
 
-    /// Gives `run` the start and length of each of its chunks, when they are dealt in turn.
-    pub fn chunks<I: Index>(self, trips: I, chunk: I, mut run: impl FnMut(I, I)) {
-        let stride = chunk.saturating_mul(self.count.into());
-        let mut start = chunk.saturating_mul(self.number.into());
-        while start < trips {
-            run(start, chunk.min(trips - start));
-            start = start + stride.min(trips - start);
-        }
+    /// Its part, when chunks are dealt in turn.
+    pub fn chunks<I: Index>(self, trips: I, chunk: I) -> Spans<I> {
+        let (start, stride) =
+            (chunk.saturating_mul(self.number.into()), chunk.saturating_mul(self.count.into()));
+        Spans { start, length: chunk, stride, end: trips }
+    }
+}
+
+/// Evenly spaced runs of iterations. It gives the start and the length of each.
+pub struct Spans<I> {
+    start: I,
+    length: I,
+    stride: I,
+    end: I,
+}
+
+impl<I: Index> Spans<I> {
+    pub fn single((start, length): (I, I)) -> Self {
+        Self { start, length, stride: length, end: start + length }
+    }
+}
+
+impl<I: Index> Iterator for Spans<I> {
+    type Item = (I, I);
+
+    fn next(&mut self) -> Option<(I, I)> {
+        let start = Some(self.start).filter(|&start| start < self.end)?;
+        self.start = start + self.stride.min(self.end - start);
+        Some((start, self.length.min(self.end - start)))
     }
 }
 
@@ -90,7 +111,7 @@ mod tests {
         fn chunks_tile_the_loop(trips: u32, chunk in 1u32 << 24.., count in 1u32..70) {
             let mut dealt = Vec::new();
             for number in 0..count {
-                Member { number, count }.chunks(trips, chunk, |start, length| dealt.push((start, length, number)));
+                dealt.extend(Member { number, count }.chunks(trips, chunk).map(|(start, length)| (start, length, number)));
             }
             dealt.sort_unstable();
             let starts = (0..trips).step_by(chunk as usize);

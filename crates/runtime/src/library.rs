@@ -97,7 +97,7 @@ impl Library {
     }
 
     /// The index of the image that suits the device best.
-    pub(crate) fn image_for(&self, device: &dyn Device) -> Option<usize> {
+    pub fn image_for(&self, device: &dyn Device) -> Option<usize> {
         let ranked = self
             .targets
             .iter()

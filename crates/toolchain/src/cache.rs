@@ -11,15 +11,16 @@ pub struct Cache {
     root: String,
 }
 
+pub fn name_of(folder: &Path) -> Result<&str> {
+    folder.to_str().filter(|text| !text.contains([':', '\n'])).with_context(|| {
+        format!("{folder:?} cannot be named to a linker; set XDG_CACHE_HOME to a folder with a plainer name")
+    })
+}
+
 impl Cache {
     pub fn new(root: &Path) -> Result<Self> {
-        let is_usable = |text: &&str| !text.contains([':', '\n']);
-        let root = root.to_str().filter(is_usable).with_context(|| {
-            format!(
-                "{root:?} cannot be named to a linker; set XDG_CACHE_HOME to a folder with a plainer name"
-            )
-        })?;
-        Ok(Self { root: root.into() })
+        fs::create_dir_all(root).with_context(|| format!("cannot make {}", root.display()))?;
+        Ok(Self { root: name_of(root)?.into() })
     }
 
     pub fn root(&self) -> &str {

@@ -112,13 +112,12 @@ impl Setup<'_> {
     }
 }
 
-/// Prepares what the request needs under `libdir`, which holds the runtime, and gives the flags.
-pub fn flags(request: &Request, libdir: &Path) -> Result<Answer> {
-    let cache = Cache::new(libdir)?;
+/// Prepares what the request needs under `cache`, and gives the flags. `libdir` holds the runtime.
+pub fn flags(request: &Request, libdir: &Path, cache: &Path) -> Result<Answer> {
+    let (libdir, cache) = (cache::name_of(libdir)?, Cache::new(cache)?);
     let clang = Clang::find(request.clang.as_deref())?;
     let mut setup = Setup { request, clang, cache, flags: Flags::default() };
     setup.choose_devices();
-    let libdir = setup.cache.root();
     setup.flags.both.extend([format!("-L{libdir}"), "-rpath".into(), libdir.into()]);
     let has = |is_kind: fn(&Arch) -> bool| request.archs.iter().any(is_kind);
     if has(|arch| matches!(arch, Arch::Nvidia(_))) {

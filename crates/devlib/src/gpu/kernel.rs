@@ -4,7 +4,7 @@
 
 use core::ptr::{null, null_mut};
 
-use super::state::{self, IN_REGION, IS_SPMD, MAY_NEST, NARROWED_TO, NESTING, shared};
+use super::state::{self, IN_REGION, MAY_NEST, MODE, NARROWED_TO, NESTING, shared};
 use super::{allocators, barrier, loops};
 use crate::platform::{self, thread_in_block};
 use crate::{Opaque, export};
@@ -17,7 +17,6 @@ struct KernelEnvironment {
     mode: u8,
 }
 
-const SPMD_BIT: u8 = 2;
 /// Tells a thread to run the kernel's code.
 const GO_ON: i32 = -1;
 
@@ -70,10 +69,10 @@ unsafe fn serve() {
 
 export! {
     fn __kmpc_target_init(environment: &KernelEnvironment, launch: Opaque) -> i32 {
-        let (is_spmd, thread) = (environment.mode & SPMD_BIT != 0, thread_in_block().number);
-        IS_SPMD.set(is_spmd.into());
+        let thread = thread_in_block().number;
+        MODE.set(environment.mode);
         MAY_NEST.set(environment.may_nest);
-        if is_spmd || thread == state::main_thread() {
+        if state::is_spmd() || thread == state::main_thread() {
             reset_team(environment, launch);
             return GO_ON;
         }
@@ -95,8 +94,7 @@ export! {
 
     fn __kmpc_kernel_parallel(work: &mut *const ()) -> bool {
         *work = WORK.address().read_volatile();
-        let narrowed_to = NARROWED_TO.get();
-        let is_wanted = !work.is_null() && (narrowed_to == 0 || thread_in_block().number < narrowed_to);
+        let is_wanted = !work.is_null() && thread_in_block().number < state::thread_in_region().count;
         if is_wanted {
             state::inherit_settings();
         }

@@ -59,7 +59,7 @@ impl<I: Index> Bounds<'_, I> {
 
     /// Narrows the whole loop to a member's first chunk.
     #[inline(always)]
-    fn share(mut self, member: Member, schedule: u32, chunk: I) {
+    fn share(&mut self, member: Member, schedule: u32, chunk: I) {
         let (first, span) = (*self.lower, *self.upper - *self.lower);
         let (number, count) = (I::from(member.number), I::from(member.count));
         if matches!(schedule & !MODIFIERS, STATIC_CHUNKED | STATIC_FOR_SIMD | DISTRIBUTE_CHUNKED) {
@@ -72,6 +72,19 @@ impl<I: Index> Bounds<'_, I> {
             self.set(first + start, length);
             *self.stride = span + I::ONE;
             *self.is_last = (length != I::ZERO && start + length - I::ONE == span).into();
+        }
+    }
+
+    /// In an SPMD kernel each thread that is told of the last iteration stores its own `lastprivate`
+    /// copies. So only one is told: the one that the default schedule gives that iteration to.
+    #[inline(always)]
+    fn share_in_league(mut self, schedule: u32, chunk: I) {
+        let last = *self.upper;
+        self.share(platform::team(), schedule, chunk);
+        if state::is_spmd_by_origin() && *self.is_last != 0 {
+            let (thread, length) = (platform::thread_in_block(), *self.upper - *self.lower + I::ONE);
+            let owner = (last - *self.lower) % length.max(I::ONE) % I::from(thread.count.max(1));
+            *self.is_last = (owner == thread.number.into()).into();
         }
     }
 
@@ -173,7 +186,7 @@ macro_rules! loops {
             _: Opaque, _: i32, schedule: u32, is_last: &mut i32,
             lower: &mut $index, upper: &mut $index, stride: &mut $index, _: $index, chunk: $index,
         ) {
-            Bounds { is_last, lower, upper, stride }.share(platform::team(), schedule, chunk);
+            Bounds { is_last, lower, upper, stride }.share_in_league(schedule, chunk);
         }
 
         fn $init(_: Opaque, thread: i32, schedule: u32, lower: $index, upper: $index, _: $index, chunk: $index) {

@@ -57,7 +57,8 @@ macro_rules! shared {
 pub(super) use shared;
 
 shared! {
-    pub IS_SPMD: u8;
+    /// As the compiler gives it.
+    pub MODE: u8;
     /// 0 if the compiler has seen that no parallel region is inside another.
     pub MAY_NEST: u8;
     /// 1 inside the outermost parallel region.
@@ -69,7 +70,12 @@ shared! {
 }
 
 pub fn is_spmd() -> bool {
-    IS_SPMD.get() != 0
+    MODE.get() & 2 != 0
+}
+
+/// Whether the compiler wrote the kernel as SPMD. Otherwise it is generic, or the optimiser converted it.
+pub fn is_spmd_by_origin() -> bool {
+    MODE.get() & 1 == 0
 }
 
 /// The most threads that a region can have. In a generic kernel it may be 0.

@@ -303,12 +303,15 @@ impl Table {
         let (to, value) = (holder.device(item.pointer), found.translate(item.base));
         let unset = is_new(holder) || holder.lifetime == Lifetime::Image;
         holder.has_attachments |= found.is_present();
-        let changed = match found.is_present() {
-            true => self.attachments.insert(item.pointer, value) != Some(value) || pointee_is_new,
+        let (moved, is_stale) = match found.is_present() {
+            true => (self.attachments.insert(item.pointer, value) != Some(value), pointee_is_new),
             // A pointer that matches nothing has the host's value.
-            false => self.attachments.remove(item.pointer).is_some() || unset,
+            false => (self.attachments.remove(item.pointer).is_some(), unset),
         };
-        if changed {
+        if moved {
+            self.lender.note_attachment();
+        }
+        if moved || is_stale {
             plan.batch.ops.push(Op::Write { to, value });
         }
         // The rest of a Fortran descriptor goes with its address.

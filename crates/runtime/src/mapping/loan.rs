@@ -7,6 +7,9 @@
 //! The counts that such a kernel owes matter only when one is about to reach zero. The table then
 //! recalls its loans: it moves the epoch, and adds the counts of every running slot. Both sides
 //! write first and read second, in sequential consistency, so at least one sees the other.
+//!
+//! flang has every region copy each array's descriptor and attach its data again. So a thread also
+//! remembers which pointers are attached already, and which ranges hold none.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -14,9 +17,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 use foldhash::HashMap;
+use outboard_device::Route;
 
 use super::plan::{Found, Plan};
-use super::table::{EntryId, Table};
+use super::table::{EntryId, Lifetime, POINTER, Table};
 use crate::item::{Item, MapFlags};
 
 const MOST_BORROWED: usize = 256;
@@ -32,11 +36,20 @@ const BORROWING: u8 = 2;
 #[repr(align(64))]
 struct Counter(AtomicU64);
 
+impl Counter {
+    /// Only the holder of the table's lock counts.
+    #[inline]
+    fn advance(&self) {
+        self.0.store(self.0.load(Relaxed) + 1, Relaxed);
+    }
+}
+
 #[derive(Default)]
 struct Epochs {
     recalls: Counter,
     /// A new entry can change the answer for an address that no entry holds.
     insertions: Counter,
+    attachments: Counter,
 }
 
 #[repr(align(64))]
@@ -82,8 +95,12 @@ impl Lender {
 
     #[inline]
     pub fn note_insertion(&self) {
-        let insertions = &self.epochs.insertions.0;
-        insertions.store(insertions.load(Relaxed) + 1, Relaxed);
+        self.epochs.insertions.advance();
+    }
+
+    #[inline]
+    pub fn note_attachment(&self) {
+        self.epochs.attachments.advance();
     }
 }
 
@@ -108,12 +125,23 @@ enum Answers {
     },
 }
 
+/// What a thread knows of attached pointers. It holds while the table's count of changes is `as_of`.
+#[derive(Default)]
+struct Pointers {
+    as_of: u64,
+    /// Each pointer's device value, or `None` if it has the host's.
+    values: HashMap<usize, Option<u64>>,
+    /// The lengths of ranges that hold no attached pointer, by their starts.
+    gaps: HashMap<usize, usize>,
+}
+
 /// One thread's side, for one device.
 pub struct Loans {
     epochs: Arc<Epochs>,
     slot: Arc<Slot>,
     epoch: u64,
     remembered: HashMap<usize, Remembered>,
+    pointers: Pointers,
     /// Counts that a recall added for a launch that then did not borrow.
     overpaid: Vec<EntryId>,
 }
@@ -125,23 +153,42 @@ pub enum Repayment {
     Release,
 }
 
-/// Items with these flags change the table or the device even when their data is present.
-const NEEDS_TABLE: MapFlags = MapFlags::ALWAYS.union(MapFlags::POINTEE).union(MapFlags::HOLD);
+/// Items with these flags may change the device even when their data is present.
+const REFRESHES: MapFlags = MapFlags::ALWAYS.union(MapFlags::POINTEE);
+const NEEDS_TABLE: MapFlags = MapFlags::HOLD.union(MapFlags::CAPTURE);
 
 #[inline]
 fn needs_table(item: &Item) -> bool {
-    item.has(NEEDS_TABLE) || (item.has(MapFlags::CAPTURE) && !item.has(MapFlags::PRIVATE))
+    const NOT_A_PLAIN_COPY: MapFlags = MapFlags::FROM.union(MapFlags::ATTACH);
+    item.has(MapFlags::HOLD)
+        || (item.has(MapFlags::CAPTURE) && !item.has(MapFlags::PRIVATE))
+        || (item.has(MapFlags::ALWAYS) && item.has(NOT_A_PLAIN_COPY))
+        || (item.has(MapFlags::POINTEE) && item.has(MapFlags::PRIVATE | MapFlags::ATTACH))
+}
+
+#[inline]
+fn copies_always(item: &Item) -> bool {
+    item.flags.contains(MapFlags::ALWAYS | MapFlags::TO) && item.has_storage()
 }
 
 impl Loans {
     /// Starts a kernel on remembered entries, if they cover all its items. That fills `plan.found`.
     #[inline]
     pub fn borrow(&mut self, items: &[Item], plan: &mut Plan) -> bool {
+        let is_borrowed = self.try_borrow(items, plan);
+        if !is_borrowed {
+            plan.batch.ops.clear();
+        }
+        is_borrowed
+    }
+
+    #[inline]
+    fn try_borrow(&mut self, items: &[Item], plan: &mut Plan) -> bool {
         plan.found.clear();
         let mut borrowed = 0;
         for item in items {
             let mut found = Found::default();
-            if needs_table(item) {
+            if item.has(REFRESHES | NEEDS_TABLE) && needs_table(item) {
                 return false;
             }
             if !item.is_unmapped() && !item.only_attaches() {
@@ -150,6 +197,9 @@ impl Loans {
                     return false;
                 };
                 (found.entry, found.shift) = (known.entry, known.shift);
+                if item.has(REFRESHES) && !self.refresh(item, known, plan) {
+                    return false;
+                }
                 let is_held = item.counts_if(matches!(known.answers, Answers::AnyUpTo { .. }));
                 if let Some(id) = known.entry.filter(|_| is_held) {
                     let Some(place) = self.slot.entries.get(borrowed) else { return false };
@@ -168,6 +218,26 @@ impl Loans {
             self.overpaid = self.slot.distinct_entries();
         }
         false
+    }
+
+    /// Plans an item's copy, or checks that its pointer is attached. False if that takes the table.
+    #[inline]
+    fn refresh(&self, item: &Item, known: &Remembered, plan: &mut Plan) -> bool {
+        let Pointers { as_of, values, gaps } = &self.pointers;
+        let translate = |host: usize| (host as u64).wrapping_add(known.shift);
+        if *as_of != self.epochs.attachments.0.load(Relaxed)
+            || (item.has(MapFlags::POINTEE)
+                && values.get(&item.pointer) != Some(&known.entry.map(|_| translate(item.base))))
+        {
+            return false;
+        }
+        if copies_always(item) {
+            if !matches!(known.answers, Answers::AnyUpTo { .. }) || gaps.get(&item.begin) < Some(&item.size) {
+                return false;
+            }
+            plan.batch.copy(Route::HostToDevice, translate(item.begin), item.begin as u64, item.size);
+        }
+        true
     }
 
     #[inline]
@@ -194,7 +264,14 @@ impl Table {
         let slot = Arc::new(Slot { state: AtomicU8::new(IDLE), len: AtomicUsize::new(0), entries });
         self.lender.slots.push(Arc::clone(&slot));
         let epochs = Arc::clone(&self.lender.epochs);
-        Loans { epochs, slot, epoch: 0, remembered: HashMap::default(), overpaid: Vec::new() }
+        Loans {
+            epochs,
+            slot,
+            epoch: 0,
+            remembered: HashMap::default(),
+            pointers: Pointers::default(),
+            overpaid: Vec::new(),
+        }
     }
 
     /// Starts a kernel whose entry has been planned, and remembers its items if they were all present.
@@ -212,7 +289,11 @@ impl Table {
         let epoch = self.lender.epoch();
         if loans.epoch != epoch || loans.remembered.len() > MOST_REMEMBERED {
             loans.remembered.clear();
+            loans.pointers.as_of = u64::MAX;
             loans.epoch = epoch;
+        }
+        if items.iter().any(|item| item.has(REFRESHES)) {
+            self.remember_pointers(&mut loans.pointers, items, plan);
         }
         let insertions = self.lender.epochs.insertions.0.load(Relaxed);
         for (item, found) in items.iter().zip(&plan.found) {
@@ -230,6 +311,38 @@ impl Table {
             loans
                 .remembered
                 .insert(item.begin, Remembered { entry: found.entry, shift: found.shift, answers });
+        }
+    }
+
+    #[inline(never)]
+    fn remember_pointers(&mut self, pointers: &mut Pointers, items: &[Item], plan: &Plan) {
+        let (as_of, epoch) = (self.lender.epochs.attachments.0.load(Relaxed), self.lender.epoch());
+        if pointers.as_of != as_of || pointers.values.len() > MOST_REMEMBERED {
+            pointers.values.clear();
+            pointers.gaps.clear();
+            pointers.as_of = as_of;
+        }
+        for (item, found) in items.iter().zip(&plan.found) {
+            let first_pointer = |from| self.attachments.above(from).next();
+            if copies_always(item) {
+                let end = first_pointer(item.begin.saturating_sub(POINTER)).map_or(usize::MAX, |(at, _)| at);
+                pointers.gaps.insert(item.begin, end.saturating_sub(item.begin));
+            }
+            if !item.has(MapFlags::POINTEE) {
+                continue;
+            }
+            let attached =
+                first_pointer(item.pointer.saturating_sub(1)).filter(|&(at, _)| at == item.pointer);
+            // A holder made for the pointer is counted, and an image's is written even if nothing is attached.
+            let is_settled = |lifetime| {
+                lifetime != Lifetime::Pointer && (attached.is_some() || lifetime != Lifetime::Image)
+            };
+            if let Some(holder) =
+                found.holder.and_then(|id| self.live_mut(id)).filter(|it| is_settled(it.lifetime))
+            {
+                holder.lent_in = epoch as u32;
+                pointers.values.insert(item.pointer, attached.map(|(_, value)| value));
+            }
         }
     }
 
