@@ -45,24 +45,23 @@ pub fn execute(Arguments { out, kernel, launch, program }: Arguments) -> Result<
     command.env("OUTBOARD_RECORD_LAUNCH", launch.to_string());
     command.env("OUTBOARD_RECORD_KERNEL", kernel.as_ref().map_or("", Pattern::as_str));
     let status = program.supervise(&mut command)?;
-    if summarize(&out)? {
-        return Ok(status);
-    }
+    let Err(failure) = summarize(&out) else { return Ok(status) };
     if is_new {
+        // This fails, as it should, if any process has left a recording.
         let _ = std::fs::remove_dir(&out);
     }
-    eprintln!("outboard: error: no kernel was recorded");
+    eprintln!("outboard: error: {failure:#}");
     Ok(if status == ExitCode::SUCCESS { ExitCode::FAILURE } else { status })
 }
 
-/// Lists what was recorded, and tells whether there is anything.
-fn summarize(folder: &Path) -> Result<bool> {
-    let (mut lines, mut bytes) = (Vec::new(), 0);
+/// Lists what was recorded, and fails if that is nothing or not all.
+fn summarize(folder: &Path) -> Result<()> {
+    let (mut lines, mut bytes, mut unfinished) = (Vec::new(), 0, 0);
     for path in files_in(folder)? {
         let reader = match Reader::open(&path) {
-            // Its process was ended before the first launch was saved.
             Err(Refusal::Unfinished) => {
                 std::fs::remove_file(&path)?;
+                unfinished += 1;
                 continue;
             }
             opened => opened.with_context(|| path.display().to_string())?,
@@ -81,5 +80,7 @@ fn summarize(folder: &Path) -> Result<bool> {
     if !lines.is_empty() {
         eprint!("outboard: recorded in {} ({}):\n{}", folder.display(), HumanBytes(bytes), lines.concat());
     }
-    Ok(!lines.is_empty())
+    ensure!(!lines.is_empty(), "no kernel was recorded");
+    ensure!(unfinished == 0, "the recording failed in {unfinished} of the program's processes");
+    Ok(())
 }

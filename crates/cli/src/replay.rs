@@ -233,9 +233,7 @@ fn tune(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report> {
         bail!("no candidate matches the recording; a floating-point reduction needs --tolerance");
     };
     let gain = baseline.times[0].as_secs_f64() / best.times[0].as_secs_f64().max(1e-9);
-    say(format_args!(
-        "  best of {matched}: {clauses}: {:.3?}, {gain:.2} times the speed of the recorded geometry",
-        best.times[0]
-    ));
+    let gain = if gain >= 1.005 { format!("{gain:.2} times as fast as") } else { "no faster than".into() };
+    say(format_args!("  best of {matched}: {clauses}: {:.3?}, {gain} the recorded geometry", best.times[0]));
     Ok(best)
 }

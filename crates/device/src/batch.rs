@@ -82,6 +82,8 @@ pub struct Batch {
     /// Device memory with no contents yet. A copy may spill into it, to be merged with another.
     pub unset: Vec<Range<DeviceAddress>>,
     pub launch: Launch,
+    /// The fabric of the device that a copy between devices reads, or 0 for this device.
+    pub source_fabric: u32,
 }
 
 impl Batch {

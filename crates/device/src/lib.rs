@@ -71,6 +71,21 @@ pub struct DeviceInfo {
     pub gpu: Option<GpuInfo>,
 }
 
+/// Marks the fabric of a device on a worker in an MPI job. All such devices can copy between their memories.
+pub const NETWORK: u32 = 1 << 31;
+
+impl DeviceInfo {
+    #[inline]
+    pub fn is_remote(&self) -> bool {
+        self.fabric & NETWORK != 0
+    }
+
+    /// Whether its code and memory are this process's own.
+    pub fn is_in_process(&self) -> bool {
+        self.gpu.is_none() && !self.is_remote()
+    }
+}
+
 /// What the runtime needs to lay out a launch on a grid of teams.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct GpuInfo {

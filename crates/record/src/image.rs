@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
+use std::ptr::NonNull;
 
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, SectionIndex, elf};
@@ -27,7 +28,6 @@ pub struct Layout {
     /// Their names are the same in every process that loads the image.
     pub landmarks: Vec<Landmark>,
     pub libraries: BTreeSet<String>,
-    pub uses_driver_heap: bool,
 }
 
 struct Symbol {
@@ -100,12 +100,17 @@ impl Layout {
         for import in imports {
             let name = CString::new(&*import.name)?;
             // SAFETY: only the address is taken.
-            let in_program = || {
-                Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as u64).filter(|&at| at != 0)
-            };
-            if let Some(found) = in_program().or_else(|| address(&name)) {
-                self.add_landmark(&import.name, heap::replacement(&name).map_or(found, |own| own as u64), 0);
-                self.libraries.extend(library_at(found as usize));
+            let in_program = NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) });
+            let (in_program, in_image) = (in_program.map(|found| found.addr().get()), address(&name));
+            if device.info().is_in_process() {
+                let local = in_program.or(in_image.map(|found| found as usize));
+                heap::replacement(&name)
+                    .or(local)
+                    .inspect(|&found| self.add_landmark(&import.name, found as u64, 0));
+                self.libraries.extend(local.and_then(library_at));
+            } else {
+                in_image.inspect(|&found| self.add_landmark(&import.name, found, 0));
+                self.libraries.extend(in_program.and_then(library_at));
             }
         }
 
@@ -155,7 +160,6 @@ impl Layout {
         }
         relocated.sort_unstable();
         for symbol in symbols(&sections, image, elf::SHT_SYMTAB)? {
-            self.uses_driver_heap |= symbol.name == "malloc" && symbol.section.0 == 0;
             let Ok(section) = sections.section(symbol.section) else { continue };
             let is_writable = section.sh_flags(LE) & u64::from(elf::SHF_WRITE) != 0;
             let is_memory = match sections.section_name(LE, section)? {

@@ -75,6 +75,9 @@ impl Device for CudaDevice {
                 version_name(self.driver_version)
             )));
         }
+        if super::uses_driver_heap(&image.bytes) {
+            self.gpu.prepare_heap()?;
+        }
         let mut handle = 0;
         // SAFETY: the image is a whole ELF file, which the driver copies.
         let load =

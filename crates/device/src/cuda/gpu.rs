@@ -28,6 +28,7 @@ pub struct Gpu {
     /// The contexts for which direct access has been asked.
     peers: Mutex<Vec<Handle>>,
     holds: Mutex<Holds>,
+    heap: OnceLock<Result<()>>,
 }
 
 type Release = Box<dyn FnOnce(&Driver) -> Result<()> + Send>;
@@ -50,8 +51,8 @@ pub struct Attributes {
 
 impl Gpu {
     pub fn new(driver: &'static Driver, ordinal: c_int, settings: CudaBackend) -> Self {
-        let (allocations, queues, context, peers, holds) = Default::default();
-        Self { driver, ordinal, allocations, queues, settings, context, peers, holds }
+        let (allocations, queues, context, peers, holds, heap) = Default::default();
+        Self { driver, ordinal, allocations, queues, settings, context, peers, holds, heap }
     }
 
     /// A context takes time and memory, so only a GPU that is used gets one.
@@ -65,16 +66,21 @@ impl Gpu {
         let mut context = 0;
         // SAFETY: the call fills in the handle.
         unsafe { call!(self.driver, cuDevicePrimaryCtxRetain(&mut context, self.ordinal))? };
-        for (limit, bytes) in [
-            (CU_LIMIT_STACK_SIZE, self.settings.stack_bytes),
-            (CU_LIMIT_MALLOC_HEAP_SIZE, self.settings.heap_bytes),
-        ] {
-            if let Some(bytes) = bytes {
-                // SAFETY: the context is current.
-                self.pushed(context, || unsafe { call!(self.driver, cuCtxSetLimit(limit, bytes)) })?;
-            }
+        if let Some(bytes) = self.settings.stack_bytes {
+            // SAFETY: the context is current.
+            self.pushed(context, || unsafe {
+                call!(self.driver, cuCtxSetLimit(CU_LIMIT_STACK_SIZE, bytes))
+            })?;
         }
         Ok(*self.context.get_or_init(|| context))
+    }
+
+    /// Sizes the driver's heap, which can be done only until a kernel has used it.
+    pub fn prepare_heap(&self) -> Result<()> {
+        let Some(bytes) = self.settings.heap_bytes else { return Ok(()) };
+        // SAFETY: the context is current.
+        let set = |driver: &Driver| unsafe { call!(driver, cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, bytes)) };
+        self.heap.get_or_init(|| self.within(set)).clone()
     }
 
     fn pushed<T>(&self, context: Handle, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -12,7 +12,10 @@ use std::ffi::{CStr, c_int};
 
 use api::*;
 
-use crate::image::Target;
+use object::read::elf::Sym;
+use object::{LittleEndian as LE, elf};
+
+use crate::image::{self, Target};
 use crate::{Backend, Device, DeviceError, DeviceInfo, GpuInfo, Result, Unavailable};
 
 const KIND: &str = "cuda";
@@ -24,6 +27,16 @@ pub struct CudaBackend {
     pub stack_bytes: Option<usize>,
     /// For `malloc` in kernels, if not the driver's default.
     pub heap_bytes: Option<usize>,
+}
+
+/// Whether an image is a cubin that calls the driver's `malloc`.
+pub fn uses_driver_heap(image: &[u8]) -> bool {
+    let symbols = image::sections(image).and_then(|sections| sections.symbols(LE, image, elf::SHT_SYMTAB));
+    matches!(Target::of(image), Target::Nvidia { .. })
+        && symbols.is_ok_and(|symbols| {
+            let mut imports = symbols.iter().filter(|symbol| symbol.is_undefined(LE));
+            imports.any(|symbol| symbols.symbol_name(LE, symbol) == Ok(b"malloc"))
+        })
 }
 
 fn version_name(version: c_int) -> String {

@@ -1,5 +1,8 @@
 //! One blob: a checksum of its contents, two sizes, a codec, and the packed bytes.
 
+use std::arch::x86_64::{__m128i, _mm_unpackhi_epi8, _mm_unpacklo_epi8};
+use std::mem::transmute;
+
 use lz4_flex::block::{compress_into, decompress_into, get_maximum_output_size};
 
 pub const HEAD_BYTES: usize = 25;
@@ -37,31 +40,26 @@ fn room(buffer: &mut Vec<u8>, bytes: usize) -> &mut [u8] {
     &mut buffer[..bytes]
 }
 
-/// Transposes eight rows of eight bytes.
-#[inline]
-fn transpose(mut rows: [u64; 8]) -> [u64; 8] {
-    for (step, mask) in
-        [(4, 0x0000_0000_ffff_ffff), (2, 0x0000_ffff_0000_ffff), (1, 0x00ff_00ff_00ff_00ff_u64)]
-    {
-        for upper in (0..8).filter(|row| row & step == 0) {
-            let swapped = (rows[upper] >> (8 * step) ^ rows[upper + step]) & mask;
-            rows[upper] ^= swapped << (8 * step);
-            rows[upper + step] ^= swapped;
-        }
-    }
-    rows
-}
-
-/// Turns words into planes, or back. What is left after the last 64 bytes stays as it is.
+/// Turns words into planes, or back. What is left after the last 128 bytes stays as it is.
 fn regroup<const TO_PLANES: bool>(from: &[u8], to: &mut [u8]) {
-    let groups = from.len() / 64;
-    to[groups * 64..].copy_from_slice(&from[groups * 64..]);
-    let (from, to) = (from.as_chunks::<8>().0, to.as_chunks_mut::<8>().0);
+    let groups = from.len() / 128;
+    to[groups * 128..].copy_from_slice(&from[groups * 128..]);
+    let (from, to) = (from.as_chunks::<16>().0, to.as_chunks_mut::<16>().0);
     for group in 0..groups {
         let at = |row: usize, in_planes| if in_planes { row * groups + group } else { group * 8 + row };
-        let rows = transpose(std::array::from_fn(|row| u64::from_le_bytes(from[at(row, !TO_PLANES)])));
-        for (row, word) in rows.into_iter().enumerate() {
-            to[at(row, TO_PLANES)] = word.to_le_bytes();
+        // SAFETY: a vector is any 16 bytes, and every x86-64 processor has these instructions.
+        unsafe {
+            let mut rows: [__m128i; 8] = std::array::from_fn(|row| transmute(from[at(row, !TO_PLANES)]));
+            // Each round rotates the seven bits of every byte's index: four for its word, three for its plane.
+            for _ in 0..if TO_PLANES { 4 } else { 3 } {
+                rows = std::array::from_fn(|row| match row % 2 {
+                    0 => _mm_unpacklo_epi8(rows[row / 2], rows[row / 2 + 4]),
+                    _ => _mm_unpackhi_epi8(rows[row / 2], rows[row / 2 + 4]),
+                });
+            }
+            for (row, bytes) in rows.into_iter().enumerate() {
+                to[at(row, TO_PLANES)] = transmute::<__m128i, [u8; 16]>(bytes);
+            }
         }
     }
 }
@@ -130,10 +128,11 @@ mod tests {
 
     #[test]
     fn planes_are_as_the_manual_says() {
-        let words: Vec<u8> = (0..200).collect();
-        let (mut planes, mut back) = (vec![0; 200], vec![0; 200]);
+        let words: Vec<u8> = (0..400).map(|at| (at % 251) as u8).collect();
+        let (mut planes, mut back) = (vec![0; 400], vec![0; 400]);
         regroup::<true>(&words, &mut planes);
-        let expected = (0..8).flat_map(|plane| (plane..192).step_by(8)).chain(192..200);
+        let expected =
+            (0..8).flat_map(|plane| (plane..384).step_by(8)).chain(384..400).map(|at| (at % 251) as u8);
         assert_eq!(planes, expected.collect::<Vec<u8>>());
         regroup::<false>(&planes, &mut back);
         assert_eq!(back, words);

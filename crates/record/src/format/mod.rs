@@ -143,6 +143,7 @@ impl Limits {
 
     pub fn apply(&self, settings: &mut Settings) {
         (settings.cuda.stack_bytes, settings.cuda.heap_bytes) = (self.stack_bytes, self.heap_bytes);
+        settings.hsa.heap_bytes = self.heap_bytes.unwrap_or(settings.hsa.heap_bytes);
         settings.hsa.stack_bytes = self.stack_bytes.unwrap_or(settings.hsa.stack_bytes);
     }
 }

@@ -20,7 +20,7 @@ pub enum Refusal {
     Newer(u32),
     #[error("it is cut off; copy or record it again")]
     CutOff,
-    #[error("it is cut off: its program was ended before a launch was saved; record it again")]
+    #[error("it is cut off: recording failed, or was ended before a launch was saved; record it again")]
     Unfinished,
     #[error("it is damaged at byte {at}: {cause}; copy or record it again")]
     Damaged { at: u64, cause: String },
@@ -100,6 +100,7 @@ impl Reader {
         let last = u64::from_le_bytes(std::array::from_fn(|byte| found[12 + byte]));
         match version {
             _ if !MAGIC.starts_with(&found[..present.min(MAGIC.len())]) => Err(Refusal::Foreign),
+            _ if present == 0 => Err(Refusal::Unfinished),
             _ if present < HEADER_BYTES => Err(Refusal::CutOff),
             // A later version may have another header.
             _ if version > VERSION => Err(Refusal::Newer(version)),

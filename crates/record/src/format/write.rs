@@ -29,6 +29,12 @@ impl Writer {
         Ok(Self { file, blobs, last_entry: Mutex::new(0) })
     }
 
+    /// Leaves the file empty, and keeps other threads from writing for good.
+    pub fn discard(&self) -> io::Result<()> {
+        std::mem::forget(self.blobs.lock());
+        self.file.set_len(0)
+    }
+
     pub fn put(&self, contents: &[u8]) -> io::Result<Blob> {
         self.put_with(contents, &mut Buffers::default())
     }

@@ -39,7 +39,7 @@ pub fn blocks() -> Vec<Range<u64>> {
 #[cfg(feature = "command")]
 pub fn adopt(restored: impl Iterator<Item = Range<u64>>) {
     // SAFETY: no kernel is running, and the memory that pointed at the blocks has been overwritten.
-    ledger::all().into_iter().for_each(|(address, _)| unsafe { free(address as _) });
+    ledger::all().into_iter().for_each(|(address, note)| unsafe { release(address as _, note) });
     for range in restored {
         ledger::put(
             range.start as usize,
@@ -63,8 +63,12 @@ unsafe fn note(bytes: usize, source: Source, allocate: impl FnOnce(usize) -> *mu
     if !block.is_null() {
         ledger::put(block as usize, Note { bytes: bytes.max(1), source });
         if CLEARING.load(Relaxed) != 0 {
-            // SAFETY: passed on from the caller.
-            unsafe { block.cast::<u8>().write_bytes(0, bytes.max(1)) };
+            // SAFETY: passed on from the caller. `realloc` carries a block's slack over.
+            unsafe {
+                let room =
+                    if source == Source::Libc { libc::malloc_usable_size(block) } else { bytes.max(1) };
+                block.cast::<u8>().write_bytes(0, room);
+            }
         }
     }
     block
@@ -123,14 +127,17 @@ unsafe extern "C" fn posix_memalign(place: *mut *mut c_void, alignment: usize, b
 }
 
 unsafe extern "C" fn free(block: *mut c_void) {
-    // SAFETY: passed on from the kernel. libomp finds a block's allocator by itself.
-    unsafe {
-        match ledger::take(block as usize).map_or(Source::Libc, |note| note.source) {
-            Source::Libc => libc::free(block),
-            Source::Libomp => (libomp().omp_free)(block, 0),
-            Source::Replay => {}
-        }
+    if ledger::take(block as usize).is_none_or(|note| note.source != Source::Replay) {
+        // SAFETY: passed on from the kernel.
+        unsafe { libc::free(block) }
     }
+}
+
+/// # Safety
+/// The block is live and no longer used, and the note is its own.
+unsafe fn release(block: *mut c_void, note: Note) {
+    // SAFETY: passed on from the caller. libomp finds a block's allocator by itself.
+    unsafe { if note.source == Source::Libomp { omp_free(block, 0) } else { free(block) } }
 }
 
 unsafe extern "C" fn omp_free(block: *mut c_void, allocator: usize) {
@@ -146,7 +153,12 @@ unsafe extern "C" fn realloc(block: *mut c_void, bytes: usize) -> *mut c_void {
     unsafe {
         match old {
             _ if block.is_null() => malloc(bytes),
-            Some(old) if CLEARING.load(Relaxed) != 0 => resized(block, old, bytes, malloc(bytes)),
+            Some(old @ Note { source: Source::Replay, .. }) => resized(block, old, bytes, malloc(bytes)),
+            // The note may be that of an earlier block, which was freed behind the ledger's back.
+            Some(_) if CLEARING.load(Relaxed) != 0 => {
+                let old = Note { bytes: libc::malloc_usable_size(block), source: Source::Libc };
+                resized(block, old, bytes, malloc(bytes))
+            }
             _ => {
                 let new = libc::realloc(block, if bytes == 0 { 0 } else { bytes.max(ledger::STEP) });
                 match old {
@@ -188,7 +200,7 @@ unsafe fn resized(block: *mut c_void, old: Note, bytes: usize, new: *mut c_void)
         // SAFETY: passed on from the caller.
         unsafe {
             new.cast::<u8>().copy_from_nonoverlapping(block.cast(), old.bytes.min(bytes));
-            free(block);
+            release(block, old);
         }
     }
     new

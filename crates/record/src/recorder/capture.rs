@@ -81,7 +81,7 @@ impl RecordingDevice {
             launch.unaligned_pointers = context.unaligned_pointers();
             launch.unaligned_pointers.sort_unstable();
             launch.before = snapshot(blocks()?)?;
-            if let Some(heap) = &launch.heap {
+            if let Some(heap) = launch.heap.as_ref().filter(|_| closed.is_alone()) {
                 // SAFETY: nothing uses the heap's free space.
                 unsafe { self.inner.run(&heap.clearing(&launch.before.blocks, 0)) }
                     .map_err(io::Error::other)?;
@@ -155,7 +155,7 @@ impl RecordingDevice {
                 is_nowait: launch.is_deferred,
             },
             limits: Limits { threads: info.thread_limit, ..self.recorder.options.limits.clone() },
-            uses_driver_heap: image.layout.uses_driver_heap,
+            uses_driver_heap: outboard_device::cuda::uses_driver_heap(&image.bytes),
             ..Launch::default()
         };
         if let (None, Ok(omp)) = (info.gpu, Libomp::find()) {

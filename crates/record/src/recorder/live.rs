@@ -37,7 +37,7 @@ impl Live<'_> {
             base: Some(data.base).filter(|base| !data.range.contains(base)),
             ..Block::new(data.range, Role::Data, data.name)
         }));
-        if device.info().gpu.is_none() {
+        if device.info().is_in_process() {
             blocks.extend(heap::blocks().into_iter().map(|range| Block::new(range, Role::Heap, None)));
         }
         blocks.retain(|block| block.bytes > 0);

@@ -40,7 +40,6 @@ pub struct Options {
 struct Output {
     /// A forked child gets a file of its own.
     process: u32,
-    path: PathBuf,
     writer: Arc<Writer>,
 }
 
@@ -113,20 +112,18 @@ impl Recorder {
             let path = self.options.folder.join(format!("{program}-{process}{mark}.{EXTENSION}"));
             match File::options().write(true).create_new(true).mode(0o600).open(&path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                file => {
-                    let writer = Writer::new(file?).inspect_err(|_| _ = std::fs::remove_file(&path))?;
-                    return Ok(Output { process, path, writer: Arc::new(writer) });
-                }
+                file => return Ok(Output { process, writer: Arc::new(Writer::new(file?)?) }),
             }
         }
         unreachable!("the marks do not end")
     }
 
-    /// Removes this process's file, which would pass for a whole recording, and ends the program.
+    /// Empties this process's file, and ends the program. The file stays, so that the recordings of the
+    /// job's other processes do not pass for all there is.
     fn fail(&self, cause: impl Display) -> ! {
         let output = self.output.lock().unwrap();
         let own = output.as_ref().filter(|output| output.process == std::process::id());
-        own.map(|output| std::fs::remove_file(&output.path));
+        own.map(|output| output.writer.discard());
         abandon(format_args!(
             "{cause}\nNothing of this process is kept in {}.",
             self.options.folder.display()

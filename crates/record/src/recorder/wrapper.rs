@@ -33,7 +33,9 @@ impl RecordingDevice {
     pub fn new(recorder: &'static Recorder, inner: &'static dyn Device) -> Self {
         let mut info = inner.info().clone();
         // No other GPU is given access to the arena, so copies between GPUs go through the host.
-        info.fabric *= u32::from(info.gpu.is_none());
+        if info.gpu.is_some() && !info.is_remote() {
+            info.fabric = 0;
+        }
         let (images, arena, watchlist) = Default::default();
         Self { recorder, inner, images, info, arena, watchlist }
     }
@@ -77,7 +79,7 @@ impl Device for RecordingDevice {
 
     fn load(&self, mut image: Load) -> Result<Module> {
         let (bytes, device_number) = (image.bytes.clone(), image.device_number as usize);
-        if self.info.gpu.is_none() {
+        if self.info.is_in_process() {
             // The inner device says what is wrong with a damaged image.
             let _ = cpu::rebind::imports(&mut image.bytes, heap::replacement);
         }
@@ -123,7 +125,7 @@ impl Device for RecordingDevice {
     }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<DeviceAddress> {
-        let is_ordinary = kind == MemoryKind::Device || self.info.gpu.is_none();
+        let is_ordinary = kind == MemoryKind::Device || self.info.is_in_process();
         let placed = if is_ordinary { self.arena.allocate(self.inner, bytes)? } else { None };
         placed.map_or_else(|| self.inner.allocate(kind, bytes), Ok)
     }

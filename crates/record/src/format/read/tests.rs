@@ -104,7 +104,7 @@ proptest! {
         for (index, flip) in edits {
             let (at, mut changed) = (index.index(whole.len()), whole.clone());
             std::fs::write(&file, &whole[..at]).unwrap();
-            prop_assert!(matches!(read(file.path()), Err(Refusal::CutOff)));
+            prop_assert!(matches!(read(file.path()), Err(Refusal::CutOff | Refusal::Unfinished)));
             changed[at] ^= flip;
             std::fs::write(&file, changed).unwrap();
             // LZ4 has several spellings for some contents.
