@@ -17,12 +17,12 @@ const DEVICES: [Device; 3] = [
     Device {
         name: "nvptx",
         glue: concat!(include_str!("nvptx.ll"), include_str!("gpu.ll")),
-        gpu: Some(retarget::Gpu { atomic_scope: "device", stack_space: None }),
+        gpu: Some(retarget::Gpu { atomic_scope: "device", drops_orderings: true, stack_space: None }),
     },
     Device {
         name: "amdgpu",
         glue: concat!(include_str!("amdgpu.ll"), include_str!("gpu.ll")),
-        gpu: Some(retarget::Gpu { atomic_scope: "agent", stack_space: Some(5) }),
+        gpu: Some(retarget::Gpu { atomic_scope: "agent", drops_orderings: false, stack_space: Some(5) }),
     },
 ];
 

@@ -17,6 +17,8 @@ pub struct Device {
 pub struct Gpu {
     /// Atomics reach the whole device. The host's would reach the whole machine, and be far slower.
     pub atomic_scope: &'static str,
+    /// Whether LLVM makes every `atomicrmw` relaxed, so that its ordering takes fences.
+    pub drops_orderings: bool,
     pub stack_space: Option<u32>,
 }
 
@@ -126,10 +128,15 @@ impl Device {
             .iter()
             .any(|start| operation.starts_with(start));
         if is_atomic {
+            let operation_is_update = operation.starts_with("atomicrmw ");
             let orderings = [" monotonic", " acquire", " release", " acq_rel", " seq_cst"];
             let at =
                 orderings.iter().filter_map(|word| line.find(word)).min().expect("an atomic has an ordering");
             line.insert_str(at, &format!(" syncscope(\"{}\")", gpu.atomic_scope));
+            if gpu.drops_orderings && operation_is_update && !line.contains(" monotonic") {
+                let fence = format!("  fence syncscope(\"{}\") acq_rel", gpu.atomic_scope);
+                line = format!("{fence}\n{line}\n{fence}");
+            }
         } else if is_call && line.contains("@llvm.lifetime.") && gpu.stack_space.is_some() {
             // It would have to name the variable in its own address space.
             line.clear();

@@ -60,6 +60,8 @@ impl Clang {
         std::fs::write(&source, ir)?;
         let mut command = Command::new(&self.program);
         command.args(["--no-default-config", "-O2", "-c", "-w", &format!("--target={triple}")]).args(flags);
+        // Loops must stay as they are until the program's constants are known.
+        command.args(["-fno-unroll-loops", "-fno-vectorize", "-fno-slp-vectorize"]);
         let outcome = command.arg(&source).arg("-o").arg(output).output()?;
         ensure!(
             outcome.status.success(),

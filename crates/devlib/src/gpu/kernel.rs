@@ -2,7 +2,7 @@
 //!
 //! LLVM's optimiser may replace the workers' loop by one of its own, which makes the same calls.
 
-use core::ptr::{null, null_mut};
+use core::ptr::null;
 
 use super::state::{self, IN_REGION, MAY_NEST, MODE, NARROWED_TO, NESTING, shared};
 use super::{allocators, barrier, loops};
@@ -104,7 +104,7 @@ export! {
     fn __kmpc_kernel_end_parallel() {}
 
     fn __kmpc_get_shared_variables(arguments: &mut *mut Opaque) {
-        *arguments = if state::is_spmd() { null_mut() } else { WORK_ARGUMENTS.get() };
+        *arguments = WORK_ARGUMENTS.get();
     }
 
     fn __kmpc_is_spmd_exec_mode() -> i8 { state::is_spmd().into() }

@@ -1,7 +1,7 @@
 //! Parallel regions.
 
 use super::kernel::{self, WORK_ARGUMENTS};
-use super::state::{self, IN_REGION, MAY_NEST, NARROWED_TO, NESTING, OUTERMOST, Settings, shared};
+use super::state::{self, ANYWHERE, IN_REGION, MAY_NEST, NARROWED_TO, NESTING, OUTERMOST, Settings, shared};
 use super::{allocators, outlined};
 use crate::platform::{self, thread_in_block};
 use crate::{Opaque, allocation, export};
@@ -75,10 +75,12 @@ unsafe fn hand_to_workers(wrapper: Opaque, words: *const Opaque, count: usize) {
     let is_large = count > ROOM_FOR_ARGUMENTS;
     let arguments =
         if is_large { allocators::required(count * 8).cast() } else { ARGUMENTS.address().cast::<Opaque>() };
-    for index in 0..count {
-        // SAFETY: both have that many words.
-        unsafe { *arguments.add(index) = *words.add(index) };
-    }
+    // SAFETY: both have `count` words.
+    let copy = |index: usize| (index < count).then(|| unsafe { *arguments.add(index) = *words.add(index) });
+    // Written out, so that the optimiser sees each word arrive and can pass it directly.
+    let copy_four = |first: usize| [copy(first), copy(first + 1), copy(first + 2), copy(first + 3)];
+    _ = [copy_four(0), copy_four(4), copy_four(8), copy_four(12)];
+    (ROOM_FOR_ARGUMENTS..count).for_each(|index| _ = copy(index));
     WORK_ARGUMENTS.set(arguments);
     kernel::announce(wrapper.cast());
     platform::sync_block();
@@ -96,7 +98,7 @@ export! {
         // The one place for the call, which keeps the inlined code small.
         match part {
             Part::Nested(..) | Part::Member => {
-                let global_number = if let Part::Member = part { OUTERMOST } else { 0 };
+                let global_number = if let Part::Member = part { OUTERMOST } else { ANYWHERE };
                 outlined::call(body, global_number, words, count);
             }
             Part::Main => hand_to_workers(wrapper, words, count),
@@ -105,7 +107,7 @@ export! {
         leave(part);
     }
 
-    fn __kmpc_global_thread_num(_: Opaque) -> i32 { 0 }
+    fn __kmpc_global_thread_num(_: Opaque) -> i32 { ANYWHERE }
     fn __kmpc_parallel_level(_: Opaque, _: i32) -> u16 { state::level() as u16 }
 
     // The launch has settled the league, and threads cannot be placed.

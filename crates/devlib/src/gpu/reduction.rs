@@ -47,8 +47,8 @@ unsafe fn reduce_lanes(list: Opaque, shuffle: Shuffle, mut count: u32) {
     // SAFETY: the caller vouches for the list.
     unsafe {
         if count >= warp {
-            for step in 1..=warp.trailing_zeros() {
-                shuffle(list, 0, (warp >> step) as i16, ALL_COMBINE);
+            for step in 0..warp.trailing_zeros() {
+                shuffle(list, 0, (warp >> (step + 1)) as i16, ALL_COMBINE);
             }
             return;
         }
@@ -61,7 +61,10 @@ unsafe fn reduce_lanes(list: Opaque, shuffle: Shuffle, mut count: u32) {
 
 export! {
     fn __kmpc_nvptx_parallel_reduce_nowait_v2(_: Opaque, _: u64, list: Opaque, shuffle: Shuffle, gather: Gather) -> i32 {
-        let (thread, warp) = (state::thread_in_team(), platform::warp_size());
+        // A kernel that was written as SPMD has none of these in its sequential code.
+        let is_outermost = state::is_spmd_by_origin() && state::nesting() == 0;
+        let thread = if is_outermost { state::thread_in_region() } else { state::thread_in_team() };
+        let warp = platform::warp_size();
         reduce_lanes(list, shuffle, thread.count - (thread.number & !(warp - 1)));
         if thread.count > warp {
             let warps = (thread.count + warp - 1) >> warp.trailing_zeros();

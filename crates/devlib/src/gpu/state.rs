@@ -109,12 +109,13 @@ pub fn thread_in_team() -> Member {
     if IN_REGION.get() != 0 && nesting() == 0 { thread_in_region() } else { Member::ALONE }
 }
 
-/// Generated code hands a region's global thread number back to the library, and has no other use for it.
-/// This value says "in the outermost region", which the optimiser can follow where it cannot follow memory.
-pub const OUTERMOST: i32 = -2;
+// Generated code hands a global thread number back to the library, and has no other use for it. Any but
+// `ANYWHERE` says "in the outermost region", which the optimiser can follow where it cannot follow memory.
+pub const ANYWHERE: i32 = -1;
+pub const OUTERMOST: i32 = 0;
 
 pub fn thread_of(global_number: i32) -> Member {
-    if global_number == OUTERMOST { thread_in_region() } else { thread_in_team() }
+    if global_number == ANYWHERE { thread_in_team() } else { thread_in_region() }
 }
 
 /// Defines the internal control variables. Each has a value for the team's sequential code, which a
