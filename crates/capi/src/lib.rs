@@ -8,7 +8,6 @@ mod callers;
 mod check;
 mod constructs;
 mod control;
-mod entries;
 mod failure;
 mod heap;
 mod host_module;
@@ -20,8 +19,10 @@ mod ompt;
 mod queries;
 mod record;
 mod registration;
+mod remote;
 mod strided;
 mod tasks;
+mod version;
 
 use std::sync::OnceLock;
 
@@ -63,6 +64,7 @@ fn start() -> Runtime {
     if let Some(tracer) = Tracer::new(&setup.settings, host_module::find_file) {
         setup.observers.push(Box::leak(Box::new(tracer)));
     }
+    remote::install(&mut setup);
     check::install(&mut setup);
     record::install(&mut setup);
     let runtime = Runtime::new(setup.settings, setup.backends, policy);

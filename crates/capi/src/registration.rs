@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use outboard_runtime::report::Origin;
-use outboard_runtime::{Entry, Error, HostModule, Library, Result, SourceText, is_observed};
+use outboard_runtime::{Entry, Error, HostModule, Library, Result, SourceText, entries, is_observed};
 
 use crate::failure::fatal;
-use crate::{array, entries, host_module, libomp, ompt, runtime};
+use crate::{array, host_module, libomp, ompt, runtime};
 
 static REGISTERED: AtomicUsize = AtomicUsize::new(0);
 

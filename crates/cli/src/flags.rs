@@ -40,8 +40,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Name::Flang => Compiler::Flang,
     });
     let request = Request { archs: arch, compiler, clang, cuda_path, rocm_path };
-    let libdir = libdir::unpacked()?;
-    let answer = outboard_toolchain::flags(&request, &libdir, &libdir)?;
+    let answer = outboard_toolchain::flags(&request, &libdir::unpacked()?, &libdir::cache()?)?;
     answer.warnings.iter().for_each(|warning| eprintln!("outboard: warning: {warning}"));
     writeln!(std::io::stdout(), "{}", answer.flags.join(" "))?;
     Ok(ExitCode::SUCCESS)

@@ -46,7 +46,7 @@ fn many_ranks_unpack_at_once_and_a_damaged_folder_is_mended() {
     let folder = Path::new(printed[0].trim_end());
     std::fs::remove_file(folder.join("libomptarget.so.21.1")).unwrap();
     libdir();
-    assert_eq!(folder.read_dir().unwrap().count(), 6);
+    assert_eq!(folder.read_dir().unwrap().count(), 7);
     for version in 19..=23 {
         assert!(
             std::fs::read(folder.join(format!("libomptarget.so.{version}.1")))

@@ -61,6 +61,10 @@ pub fn connect() {
     }
 }
 
+pub fn is_attached() -> bool {
+    TOOL.get().is_some_and(Tool::is_active)
+}
+
 /// Ends the devices for the tool. This must come before libomp's destructor, which ends the tool.
 pub fn disconnect() {
     if let Some(tool) = TOOL.get() {

@@ -1,43 +1,39 @@
-//! Holds the runtime against a plain reading of OpenMP 5.2, sections 5.8.3 and 13.9, byte by byte.
+//! A plain reading of OpenMP 5.2, sections 5.8.3 and 13.9, byte by byte.
 //!
 //! The program has a few variables. Each starts with a pointer to the next.
 
 use std::ops::Range;
 
-use outboard_device::{Dimension, Shape};
-use outboard_runtime::{Construct, Item, MapFlags as F, Pause, Region, Section, SourceText, Workspace};
+use outboard_runtime::MapFlags as F;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
-use crate::distant::{Distant, FLIP, library, runtime};
-
-const VARIABLES: usize = 3;
-const SIZE: usize = 32;
+pub const VARIABLES: usize = 3;
+pub const SIZE: usize = 32;
 /// The parts of a variable that a clause can name. Whole variables are the most common.
 const PARTS: [Range<usize>; 8] = [0..SIZE, 0..SIZE, 0..SIZE, 0..SIZE, 0..SIZE, 0..16, 8..24, 20..SIZE];
 
 #[derive(Clone, Debug)]
-struct Clause {
-    variable: usize,
-    bytes: Range<usize>,
+pub struct Clause {
+    pub variable: usize,
+    pub bytes: Range<usize>,
     /// The part may be listed several times.
-    types: Vec<F>,
+    pub types: Vec<F>,
     /// Whether the part is named through the pointer in the variable before.
-    through_pointer: bool,
+    pub through_pointer: bool,
 }
 
 impl Clause {
-    fn has(&self, flags: F) -> bool {
+    pub fn has(&self, flags: F) -> bool {
         self.types.iter().any(|listed| listed.contains(flags))
     }
 
-    fn pointer(&self) -> Option<usize> {
+    pub fn pointer(&self) -> Option<usize> {
         (self.through_pointer && self.variable > 0).then(|| (self.variable - 1) * SIZE)
     }
 }
 
 #[derive(Clone, Debug)]
-enum Step {
+pub enum Step {
     Enter(Vec<Clause>),
     Exit(Vec<Clause>),
     /// Flips the last byte of each part, so many times over.
@@ -74,7 +70,7 @@ fn clauses(types: Vec<F>) -> impl Strategy<Value = Vec<Clause>> {
     })
 }
 
-fn step() -> impl Strategy<Value = Step> {
+pub fn step() -> impl Strategy<Value = Step> {
     let range = (0..VARIABLES * SIZE, 1..2 * SIZE)
         .prop_map(|(start, length)| start..(start + length).min(VARIABLES * SIZE));
     prop_oneof![
@@ -89,6 +85,7 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
+#[derive(Clone)]
 struct Mapping {
     bytes: Range<usize>,
     count: u32,
@@ -96,27 +93,46 @@ struct Mapping {
 }
 
 /// `None` is a byte whose value is not defined.
-struct Model {
-    host: Vec<Option<u8>>,
-    device: Vec<Option<u8>>,
+#[derive(Clone)]
+pub struct Model {
+    pub host: Vec<Option<u8>>,
+    pub device: Vec<Option<u8>>,
     mappings: Vec<Mapping>,
     attached: Vec<usize>,
     /// Pointers that the last entry attached, each with a byte of its pointee.
-    just_attached: Vec<(usize, usize)>,
+    pub just_attached: Vec<(usize, usize)>,
 }
 
 impl Model {
-    fn find(&self, byte: usize) -> Option<usize> {
+    pub fn new(host: Vec<Option<u8>>) -> Self {
+        Self {
+            device: vec![None; host.len()],
+            host,
+            mappings: vec![],
+            attached: vec![],
+            just_attached: vec![],
+        }
+    }
+
+    pub fn kernel(&mut self, clauses: &[Clause]) -> Result<(), ()> {
+        self.enter(clauses)?;
+        for last in clauses.iter().map(|clause| clause.bytes.end - 1) {
+            self.device[last] = self.device[last].map(|byte| !byte);
+        }
+        self.exit(clauses)
+    }
+
+    pub fn find(&self, byte: usize) -> Option<usize> {
         self.mappings.iter().position(|mapping| mapping.bytes.contains(&byte))
     }
 
     /// The mapping that holds all the bytes. It is an error if only some are mapped.
-    fn holder(&self, bytes: &Range<usize>) -> Result<Option<usize>, ()> {
+    pub fn holder(&self, bytes: &Range<usize>) -> Result<Option<usize>, ()> {
         let first = self.find(bytes.start);
         bytes.clone().all(|byte| self.find(byte) == first).then_some(first).ok_or(())
     }
 
-    fn copy(&mut self, bytes: impl Iterator<Item = usize>, way: F) {
+    pub fn copy(&mut self, bytes: impl Iterator<Item = usize>, way: F) {
         for byte in bytes {
             if self.find(byte).is_some()
                 && !self.attached.iter().any(|&pointer| (pointer..pointer + 8).contains(&byte))
@@ -130,7 +146,7 @@ impl Model {
         }
     }
 
-    fn enter(&mut self, clauses: &[Clause]) -> Result<(), ()> {
+    pub fn enter(&mut self, clauses: &[Clause]) -> Result<(), ()> {
         let old = self.mappings.len();
         for clause in clauses {
             let index = match self.holder(&clause.bytes)? {
@@ -164,7 +180,7 @@ impl Model {
         Ok(())
     }
 
-    fn exit(&mut self, clauses: &[Clause]) -> Result<(), ()> {
+    pub fn exit(&mut self, clauses: &[Clause]) -> Result<(), ()> {
         for clause in clauses {
             let Some(index) = self.holder(&clause.bytes)? else {
                 if clause.has(F::PRESENT) { return Err(()) } else { continue }
@@ -186,148 +202,5 @@ impl Model {
             }
         }
         Ok(())
-    }
-}
-
-fn items(clauses: &[Clause], origin: usize) -> Vec<Item> {
-    let mut items = Vec::new();
-    for clause in clauses {
-        let (begin, base) = (origin + clause.bytes.start, origin + clause.variable * SIZE);
-        let item = Item { begin, size: clause.bytes.len(), base, ..Item::default() };
-        items.extend(clause.types.iter().map(|&flags| Item { flags, ..item }));
-        items.extend(clause.pointer().map(|pointer| Item {
-            size: 8,
-            pointer: origin + pointer,
-            flags: F::ATTACH,
-            ..item
-        }));
-        let last = origin + clause.bytes.end - 1;
-        items.push(Item { begin: last, base: last, flags: F::ARGUMENT | F::RETURNED, ..Item::default() });
-    }
-    items
-}
-
-fn check(steps: Vec<Step>) -> Result<(), TestCaseError> {
-    let device = Distant::default();
-    let found = device.clone();
-    let runtime = runtime(move || vec![Ok(Box::new(found.clone()))]);
-    runtime.register(library(1)).unwrap();
-    let context = runtime.place(0).unwrap().device().unwrap();
-    let mut words = [0usize; VARIABLES * SIZE / 8];
-    let origin = words.as_mut_ptr() as usize;
-    // SAFETY: `words` outlives the test, and is reached through `origin` alone.
-    let host = |byte: usize| unsafe { &mut *((origin + byte) as *mut u8) };
-    for variable in 0..VARIABLES {
-        (0..8)
-            .for_each(|at| *host(variable * SIZE + at) = (origin + (variable + 1) * SIZE).to_le_bytes()[at]);
-    }
-    let all = 0..VARIABLES * SIZE;
-    let start = all.clone().map(|byte| Some(*host(byte))).collect();
-    let mut model = Model {
-        host: start,
-        device: vec![None; all.end],
-        mappings: vec![],
-        attached: vec![],
-        just_attached: vec![],
-    };
-    // SAFETY: every clause lies within `words`.
-    let construct = unsafe { Construct::new(&runtime, context, SourceText::default()) }.unwrap();
-    let workspace = &mut Workspace::default();
-    let on_device = |byte: usize| runtime.mapped_address(context, origin + byte).unwrap();
-
-    for step in steps {
-        workspace.clauses = Default::default();
-        if let Step::Enter(clauses) | Step::Exit(clauses) | Step::Kernel(clauses, _) = &step {
-            workspace.clauses.items = items(clauses, origin);
-        }
-        let (expected, outcome) = match &step {
-            Step::Enter(clauses) => (model.enter(clauses), construct.enter_data(workspace, drop)),
-            // What becomes of a part that is only partly mapped is not specified.
-            Step::Exit(clauses) if clauses.iter().any(|clause| model.holder(&clause.bytes).is_err()) => {
-                continue;
-            }
-            Step::Exit(clauses) => (model.exit(clauses), construct.exit_data(workspace)),
-            Step::Kernel(clauses, times) => (
-                (0..*times).try_for_each(|_| {
-                    model.enter(clauses)?;
-                    clauses.iter().for_each(|clause| {
-                        model.device[clause.bytes.end - 1] =
-                            model.device[clause.bytes.end - 1].map(|byte| !byte)
-                    });
-                    model.exit(clauses)
-                }),
-                (0..*times).try_for_each(|_| {
-                    construct.launch(&Region { token: FLIP, ..Region::default() }, workspace)
-                }),
-            ),
-            Step::Update(bytes, way, strided) => {
-                let stride = if *strided { 3 } else { 1 };
-                model.copy(bytes.clone().step_by(stride), *way);
-                let every =
-                    Dimension { count: bytes.len().div_ceil(stride), to_stride: stride, from_stride: stride };
-                let shape = Shape::new(1, [every]).unwrap();
-                let extent = Item {
-                    begin: origin + bytes.start,
-                    size: shape.to_extent(),
-                    flags: *way,
-                    ..Item::default()
-                };
-                if *strided {
-                    workspace.clauses.sections.push(Section { extent, shape })
-                } else {
-                    workspace.clauses.items.push(extent)
-                }
-                (Ok(()), construct.update(workspace))
-            }
-            Step::HostWrite(byte, value) => {
-                (*host(*byte), model.host[*byte]) = (*value, Some(*value));
-                (Ok(()), Ok(()))
-            }
-        };
-        prop_assert_eq!(outcome.is_ok(), expected.is_ok(), "{:?} gave {:?}", step, outcome);
-        if expected.is_err() {
-            // An error ends the program.
-            return Ok(());
-        }
-        for (pointer, pointee) in std::mem::take(&mut model.just_attached) {
-            if let (Some(_), Some(address)) = (on_device(pointer), on_device(pointee)) {
-                let value = address - (pointee % SIZE) as u64;
-                model.device[pointer..pointer + 8].copy_from_slice(&value.to_le_bytes().map(Some));
-            }
-        }
-        for byte in all.clone() {
-            prop_assert!(
-                model.host[byte].is_none_or(|value| value == *host(byte)),
-                "host byte {} after {:?}",
-                byte,
-                step
-            );
-            let actual = on_device(byte).map(|address| device.state.lock().unwrap().bytes(address, 1)[0]);
-            prop_assert_eq!(
-                actual.is_some(),
-                model.find(byte).is_some(),
-                "presence of {} after {:?}",
-                byte,
-                step
-            );
-            prop_assert!(
-                actual.zip(model.device[byte]).is_none_or(|(a, b)| a == b),
-                "device byte {} after {:?}",
-                byte,
-                step
-            );
-        }
-    }
-    runtime.pause(Pause::Hard, None).unwrap();
-    prop_assert!(device.state.lock().unwrap().memory.is_empty());
-    Ok(())
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn the_runtime_agrees_with_the_specification(steps in prop::collection::vec(step(), 1..30)) {
-        check(steps)?;
     }
 }

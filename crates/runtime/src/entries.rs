@@ -1,6 +1,6 @@
 //! The table of offload entries, in clang 19's layout and in that of later versions.
 
-use outboard_runtime::{EntryKind, Requires};
+use crate::library::{EntryKind, Requires};
 
 const OLD_SIZE: usize = 32;
 const NEW_SIZE: usize = 56;
@@ -29,6 +29,10 @@ fn is_new(record: &[u8]) -> bool {
     field(record, 0, 8) == 0 && field(record, 8, 2) == 1 && field(record, 10, 2) <= 0xff
 }
 
+pub fn has_new_layout(table: &[u8]) -> bool {
+    table.len().is_multiple_of(NEW_SIZE) && table.chunks(NEW_SIZE).all(is_new)
+}
+
 /// Gives `None` if the bytes are a table of neither layout.
 pub fn parse(table: &[u8]) -> Option<Vec<RawEntry>> {
     let entry = |address: u64, name: u64, size: u64, flags: u64, data: u64| {
@@ -47,7 +51,7 @@ pub fn parse(table: &[u8]) -> Option<Vec<RawEntry>> {
             size: size as usize,
         })
     };
-    if table.len().is_multiple_of(NEW_SIZE) && table.chunks(NEW_SIZE).all(is_new) {
+    if has_new_layout(table) {
         let own = table.chunks(NEW_SIZE).filter(|record| field(record, 10, 2) == OPENMP);
         own.map(|r| {
             entry(field(r, 16, 8), field(r, 24, 8), field(r, 32, 8), field(r, 12, 4), field(r, 40, 8))

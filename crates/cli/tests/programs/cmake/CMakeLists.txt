@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.24)
+project(user C Fortran)
+find_package(Outboard 0.1 REQUIRED)
+add_executable(in_c main.c)
+add_executable(in_fortran main.f90)
+target_link_libraries(in_c Outboard::Offload)
+target_link_libraries(in_fortran Outboard::Offload)
