@@ -1,7 +1,7 @@
 //! The calls that compilers emit for `target` and the data directives.
 //!
 //! A compiler wraps a `nowait` construct in a task that carries its dependences. Running the construct
-//! to its end inside that task is all that is left to do.
+//! to its end inside that task is all that is left to do, unless the device is remote.
 
 use std::ffi::c_char;
 
@@ -13,6 +13,7 @@ use outboard_runtime::{
 
 use crate::failure::fatal;
 use crate::maps::{Mapper, Maps};
+use crate::remote::overlap;
 use crate::{libomp, runtime};
 
 const DEFAULT_DEVICE: i64 = -1;
@@ -44,7 +45,7 @@ pub struct LaunchRecord {
 pub unsafe fn on_device(
     location: Option<&Ident>,
     device: i64,
-    work: impl FnOnce(Construct, &mut Workspace) -> Result<()>,
+    work: impl FnOnce(Construct<'static>, &mut Workspace) -> Result<()>,
 ) -> bool {
     // SAFETY: a location's text is a constant of the calling module.
     let source =
@@ -83,7 +84,7 @@ pub unsafe extern "C" fn __tgt_target_kernel(
     token: usize,
     record: &LaunchRecord,
 ) -> i32 {
-    let launch = |construct: Construct, workspace: &mut Workspace| {
+    let launch = |construct: Construct<'static>, workspace: &mut Workspace| {
         if !matches!(record.version, 3 | 5) {
             return Err(unknown_version(record.version));
         }
@@ -109,6 +110,9 @@ pub unsafe extern "C" fn __tgt_target_kernel(
         unsafe {
             record.maps.decode(record.count as usize, true, address(location), &mut workspace.clauses)?
         };
+        if region.is_nowait && construct.context().info().is_remote() {
+            return overlap::run(construct, workspace, move |construct, workspace| construct.launch(&region, workspace));
+        }
         construct.launch(&region, workspace)
     };
     // SAFETY: passed on from the caller.
@@ -127,6 +131,17 @@ enum Directive {
     Enter,
     Exit,
     Update,
+}
+
+impl Directive {
+    #[inline(always)]
+    fn run(self, construct: Construct, workspace: &mut Workspace, returned: impl FnMut(u64)) -> Result<()> {
+        match self {
+            Self::Enter => construct.enter_data(workspace, returned),
+            Self::Exit => construct.exit_data(workspace),
+            Self::Update => construct.update(workspace),
+        }
+    }
 }
 
 /// # Safety
@@ -149,14 +164,13 @@ unsafe fn data(
             |construct, workspace| {
                 maps.decode(count, directive == Directive::Enter, address(location), &mut workspace.clauses)?;
                 workspace.clauses.is_nowait = is_nowait;
-                let mut bases = maps.returned(count);
-                match directive {
-                    Directive::Enter => construct.enter_data(workspace, |address| {
-                        bases.next().into_iter().for_each(|base| *base = address as usize);
-                    }),
-                    Directive::Exit => construct.exit_data(workspace),
-                    Directive::Update => construct.update(workspace),
+                if is_nowait && construct.context().info().is_remote() {
+                    return overlap::run(construct, workspace, move |construct, workspace| directive.run(construct, workspace, drop));
                 }
+                let mut bases = maps.returned(count);
+                directive.run(construct, workspace, |address| {
+                    bases.next().into_iter().for_each(|base| *base = address as usize);
+                })
             },
         );
     }

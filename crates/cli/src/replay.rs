@@ -1,7 +1,6 @@
 //! `outboard replay`.
 
 use std::collections::BTreeSet;
-use std::env;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,9 +14,6 @@ use outboard_record::recorder::Pattern;
 use outboard_record::replay::{Clauses, Report, Tolerance, Trial, Verdict, candidates};
 use outboard_runtime::Settings;
 use outboard_symbols::kernel_title;
-
-use crate::libdir;
-use crate::run::Program;
 
 const DRIVER_HEAP: &str = "Blocks from the CUDA driver's malloc cannot be recorded. If the kernel keeps or uses any, \
                            build the program with 'outboard flags', whose heap can.";
@@ -70,12 +66,8 @@ fn say(line: impl std::fmt::Display) {
 }
 
 pub fn execute(arguments: Arguments) -> Result<ExitCode> {
-    // A CPU image asks the dynamic loader for libomptarget, which reads its search path only at start.
-    let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    if env::split_paths(&search_path).next() != Some(libdir::unpacked()?) {
-        let again =
-            Program { program: env::current_exe()?.into(), arguments: env::args_os().skip(1).collect() };
-        return again.replace_process();
+    if let Some(failure) = crate::run::restart_on_outboard()? {
+        return Ok(failure);
     }
     let files = open(&arguments)?;
     let trial = Trial {
@@ -147,6 +139,12 @@ fn run(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report> {
 }
 
 fn replay(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report> {
+    if recorded.outcome.is_none() {
+        say(format_args!(
+            "{}: the program ended during this launch, so it may crash or never end",
+            title(recorded)
+        ));
+    }
     let report = run(trial, reader, recorded)?;
     let Report { times, grid: [teams, threads], .. } = &report;
     let mut text = format!("{}: {:.3?}", title(recorded), times[0]);

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::Arc;
 use std::{env, io};
 
@@ -14,6 +14,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use crate::libdir;
+use crate::remote::{self, Offer};
 
 const ADVICE: &str = "set XDG_CACHE_HOME to a folder with a plainer name";
 
@@ -30,6 +31,8 @@ fn ignores_search_path(program: &OsStr) -> Option<bool> {
 /// The program to run, at the end of a command line.
 #[derive(clap::Args)]
 pub struct Program {
+    #[command(flatten)]
+    job: remote::Options,
     pub program: OsString,
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     pub arguments: Vec<OsString>,
@@ -41,40 +44,51 @@ impl Program {
         on_outboard(&self.program, &self.arguments)
     }
 
-    /// The program takes this process's place, so signals and the exit status are its own.
-    pub fn replace_process(&self) -> Result<ExitCode> {
-        Ok(self.cannot_run(&self.command()?.exec()))
+    /// The program takes this process's place, so signals and the exit status are its own. In an MPI job
+    /// this process stays, for the workers must be ended even if the program never reaches them.
+    pub fn run(&self) -> Result<ExitCode> {
+        let mut command = self.command()?;
+        if self.job.remote { self.supervise(&mut command) } else { Ok(self.cannot_run(&command.exec())) }
     }
 
     /// Runs a command from [`Program::command`] to its end, and gives the status that a shell would.
     ///
     /// A signal that is meant to stop the program leaves this process alive to report on it.
     pub fn supervise(&self, command: &mut Command) -> Result<ExitCode> {
+        let offer = self.job.remote.then(|| Offer::new(self.job, command)).transpose()?;
         let mut signals = SignalsInfo::<WithRawSiginfo>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGCHLD])?;
-        let mut child = match command.spawn() {
-            Ok(child) => child,
-            Err(error) => return Ok(self.cannot_run(&error)),
-        };
-        let status = loop {
-            if let Some(status) = child.try_wait()? {
-                break status;
+        let mut is_stopping = false;
+        let outcome = command.spawn().and_then(|mut child| {
+            loop {
+                if let Some(status) = child.try_wait()? {
+                    break Ok(status);
+                }
+                for signal in signals.wait().filter(|info| info.si_signo != SIGCHLD) {
+                    is_stopping = true;
+                    // What the terminal sends reaches the program by itself.
+                    if signal.si_code != libc::SI_KERNEL {
+                        // SAFETY: the child has not been waited for, so the number is still its own.
+                        unsafe { libc::kill(child.id() as i32, signal.si_signo) };
+                    }
+                }
             }
-            // What the terminal sends reaches the program by itself.
-            for signal in
-                signals.wait().filter(|info| info.si_signo != SIGCHLD && info.si_code != libc::SI_KERNEL)
-            {
-                // SAFETY: the child has not been waited for, so the number is still its own.
-                unsafe { libc::kill(child.id() as i32, signal.si_signo) };
-            }
-        };
+        });
         for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
             signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
         }
+        let code = outcome.map_or_else(|error| self.cannot_run(&error), |status| self.ended(status));
+        match offer.filter(|_| !is_stopping) {
+            Some(offer) => offer.settle(code),
+            None => Ok(code),
+        }
+    }
+
+    fn ended(&self, status: ExitStatus) -> ExitCode {
         if let Some(signal) = status.signal() {
             let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
             eprintln!("outboard: {} was ended by {name}", self.program.display());
         }
-        Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+        ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
     }
 
     fn cannot_run(&self, error: &io::Error) -> ExitCode {
@@ -84,7 +98,18 @@ impl Program {
     }
 }
 
-fn on_outboard(program: &OsStr, arguments: &[OsString]) -> Result<Command> {
+/// Starts this command anew unless it is on Outboard, and returns a status only if that fails. A CPU image
+/// asks the dynamic loader for libomptarget, and the loader reads its search path only at start.
+pub fn restart_on_outboard() -> Result<Option<ExitCode>> {
+    let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    if env::split_paths(&search_path).next() == Some(libdir::unpacked()?) {
+        return Ok(None);
+    }
+    let (program, arguments) = (env::current_exe()?.into(), env::args_os().skip(1).collect());
+    Program { job: remote::Options::default(), program, arguments }.run().map(Some)
+}
+
+pub fn on_outboard(program: &OsStr, arguments: &[OsString]) -> Result<Command> {
     let folder = libdir::unpacked()?;
     let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
     let search_path =

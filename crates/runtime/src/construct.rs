@@ -32,6 +32,15 @@ impl<'a> Construct<'a> {
         Ok(Self { runtime, context, source })
     }
 
+    #[inline]
+    pub fn context(self) -> &'a Context {
+        self.context
+    }
+
+    pub fn source(self) -> SourceText {
+        self.source
+    }
+
     /// `target enter data`, or the start of `target data`. Gives `returned` the device address of each
     /// item that asks for one, in order.
     #[inline]

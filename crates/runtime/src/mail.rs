@@ -1,12 +1,13 @@
 //! Prints what an image's kernels have left in its mailbox: their messages, and on AMD GPUs their output.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use outboard_device::{DeviceAddress, MemoryKind};
 use outboard_devlib::format::{Argument, next_conversion};
 use outboard_devlib::mailbox::{Kind, Mailbox, WORDS};
+use outboard_devlib::services::{self, MAILBOX_MARK, Services};
 
 use crate::context::Context;
 use crate::error::Result;
@@ -18,7 +19,7 @@ unsafe extern "C" {
     static stdout: *mut libc::FILE;
 }
 
-pub(crate) struct Mail {
+pub struct Mail {
     pub address: DeviceAddress,
     device: usize,
     reader: Mutex<()>,
@@ -26,14 +27,29 @@ pub(crate) struct Mail {
 
 impl Runtime {
     pub(crate) fn make_mailbox(&self, context: &Context) -> Result<Mail> {
-        let address = self.allocate(context, MemoryKind::Host, size_of::<Mailbox>())?;
+        let address = self.allocate(context, MemoryKind::Host, Mail::BYTES)?;
         // SAFETY: it is new host memory of that size.
-        unsafe { (address as *mut Mailbox).write_bytes(0, 1) };
-        Ok(Mail { address, device: context.number(), reader: Mutex::new(()) })
+        Ok(unsafe { Mail::at(address, context.number()) })
     }
 }
 
 impl Mail {
+    pub const BYTES: usize = size_of::<Mailbox>();
+    /// The variable in which an image looks for the mailbox's address, and how far into it.
+    pub const SLOT: (&CStr, u64) = (services::SYMBOL, std::mem::offset_of!(Services, mailbox) as u64);
+
+    pub fn is_wanted_by(image: &[u8]) -> bool {
+        crate::modules::holds(image, &MAILBOX_MARK)
+    }
+
+    /// # Safety
+    /// The address is that of [`Mail::BYTES`] of host memory, which nothing else uses.
+    pub unsafe fn at(address: DeviceAddress, device: usize) -> Self {
+        // SAFETY: passed on from the caller.
+        unsafe { (address as *mut Mailbox).write_bytes(0, 1) };
+        Self { address, device, reader: Mutex::new(()) }
+    }
+
     /// To be called after each of the image's kernels, even one that has faulted.
     pub fn deliver(&self) {
         // SAFETY: the memory is kept for as long as the image's kernels can run.

@@ -9,7 +9,7 @@ use outboard_device::image::Target;
 use outboard_device::{
     Batch, DeviceAddress, ENVIRONMENT_SYMBOL, KernelInfo, Load, MemoryKind, Module, Phase, Route,
 };
-use outboard_devlib::services::{self, HEAP_MARK, MAILBOX_MARK};
+use outboard_devlib::services::{self, HEAP_MARK};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -57,7 +57,7 @@ impl Modules {
     }
 }
 
-fn holds(image: &[u8], mark: &[u8]) -> bool {
+pub(crate) fn holds(image: &[u8], mark: &[u8]) -> bool {
     // SAFETY: both have those lengths.
     !unsafe { libc::memmem(image.as_ptr().cast(), image.len(), mark.as_ptr().cast(), mark.len()) }.is_null()
 }
@@ -145,7 +145,9 @@ impl Runtime {
         if modules.heap.is_none() && holds(image, &HEAP_MARK) {
             modules.heap = Some((self.make_heap(context)?, self.keeps_heap_statistics()));
         }
-        let mail = holds(image, &MAILBOX_MARK).then(|| self.make_mailbox(context)).transpose()?;
+        // A remote device's mailbox is its worker's.
+        let wants_mail = Mail::is_wanted_by(image) && !context.info().is_remote();
+        let mail = wants_mail.then(|| self.make_mailbox(context)).transpose()?;
         let services = services::Services {
             heap: modules.heap.as_ref().map_or(0, |(heap, _)| heap.whole.start),
             mailbox: mail.as_ref().map_or(0, |mail| mail.address),

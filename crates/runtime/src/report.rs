@@ -32,7 +32,11 @@ pub fn error(origin: Origin, device: Option<&Context>, error: &Error) {
 
 pub fn describe(origin: Origin, device: Option<&Context>, error: &Error) -> String {
     let device = device
-        .map(|context| format!("device {} ({}): ", context.number(), context.info().kind))
+        .map(|context| {
+            let info = context.info();
+            let place = if info.is_remote() { format!(", {}", info.uid) } else { String::new() };
+            format!("device {} ({}{place}): ", context.number(), info.kind)
+        })
         .unwrap_or_default();
     match origin {
         Origin::Routine(name) => format!("{name}: {device}{error}"),

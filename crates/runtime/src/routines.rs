@@ -59,6 +59,9 @@ impl Runtime {
                 ..Transfer::shaped(route, (to.1, from.1), &shape, SourceText::default())
             })
         });
+        if let (Route::DeviceToDevice, Place::Device(source)) = (route, from.0) {
+            batch.source_fabric = source.info().fabric;
+        }
         batch.strided_copy(route, to.1, from.1, shape);
         // SAFETY: passed on from the caller.
         unsafe { self.run(context, batch, recorder) }
@@ -190,6 +193,7 @@ impl Context {
     #[inline]
     fn is_connected_to(&self, other: &Self) -> bool {
         std::ptr::eq(self, other) || (self.info().fabric != 0 && self.info().fabric == other.info().fabric)
+            || (self.info().is_remote() && other.info().is_remote())
     }
 
     /// Keeps host memory resident for faster copies, or with `bytes` of `None` stops doing so.

@@ -4,21 +4,17 @@ use std::mem::take;
 
 use outboard_device::{Batch, Measured, Milestone, Op, Result, Route, Shape};
 
-use crate::Connection;
-use crate::protocol::{Call, Layout, PIECE, Request, Step, damaged};
+use crate::Network;
+use crate::device::Site;
+use crate::protocol::{Call, Layout, PIECE, Step, damaged};
+use crate::stream::{self, End, Stream, Tag};
 
-/// Carries out a batch on one of a worker's devices.
+/// Carries out a batch on one of a worker's devices. Its copies between devices read from `source`.
 ///
 /// # Safety
 /// Every range in the batch is valid.
-pub unsafe fn send(
-    connection: &Connection,
-    device: usize,
-    batch: &Batch,
-    is_measured: bool,
-) -> Result<Measured> {
-    let mut sender =
-        Sender { connection, device, is_measured, next: Pending::default(), total: Measured::default() };
+pub unsafe fn send(site: &Site, source: &Site, batch: &Batch, is_measured: bool) -> Result<Measured> {
+    let mut sender = Sender { site, source, is_measured, next: Pending::default(), total: Measured::default() };
     for op in &batch.ops {
         // SAFETY: passed on from the caller.
         unsafe { sender.add(batch, op)? };
@@ -28,8 +24,8 @@ pub unsafe fn send(
 }
 
 struct Sender<'a> {
-    connection: &'a Connection,
-    device: usize,
+    site: &'a Site,
+    source: &'a Site,
     is_measured: bool,
     next: Pending,
     total: Measured,
@@ -79,6 +75,14 @@ impl Sender<'_> {
     }
 
     unsafe fn copy(&mut self, route: Route, to: u64, from: u64, shape: &Shape) -> Result<()> {
+        let is_streamed = match route {
+            Route::DeviceToDevice => !self.site.is_connected_to(self.source),
+            _ => shape.bytes() >= stream::SHORTEST,
+        };
+        if let Some(network) = self.site.connection.network().filter(|_| is_streamed) {
+            // SAFETY: the caller vouches for the batch.
+            return unsafe { self.flush().and_then(|()| self.stream(network, route, to, from, shape)) };
+        }
         if route == Route::DeviceToDevice {
             self.next.steps.push(Step::Copy { route, to, from, layout: Layout::of(shape) });
             return Ok(());
@@ -113,14 +117,37 @@ impl Sender<'_> {
         })
     }
 
+    unsafe fn stream(&self, network: &dyn Network, route: Route, to: u64, from: u64, shape: &Shape) -> Result<()> {
+        let sites = match route {
+            Route::HostToDevice => [Some(self.site), None],
+            Route::DeviceToHost => [None, Some(self.site)],
+            Route::DeviceToDevice => [Some(self.site), Some(self.source)],
+        };
+        let end = |site: Option<&Site>, address| End {
+            member: site.and_then(|site| site.connection.network()).map_or(network.members()[0], |own| own.members()[1]),
+            address,
+            is_staged: site.is_some_and(|site| site.is_staged),
+        };
+        let (tag, mut own, mut started) = (Tag::take(), None, Vec::new());
+        for (stream, site) in Stream::pair(&tag, end(sites[0], to), end(sites[1], from), shape).into_iter().zip(sites) {
+            match site {
+                Some(site) => started.push((site, site.start(Call::Stream(stream), Vec::new())?)),
+                None => own = Some(stream),
+            }
+        }
+        // SAFETY: passed on from the caller.
+        let outcome = own.map_or(Ok(()), |stream| unsafe { stream.run(network, None) });
+        let finish = |(site, number): (&Site, u64)| site.connection.finish(number).map(|((), _)| ());
+        started.into_iter().map(finish).fold(outcome, Result::and)
+    }
+
     unsafe fn flush(&mut self) -> Result<()> {
         let Pending { steps, payload, results, result_bytes, milestones, .. } = take(&mut self.next);
-        let request = (!steps.is_empty())
-            .then_some(Request::Device(self.device, Call::Run { steps, is_measured: self.is_measured }));
-        let number = request.map(|request| self.connection.start(request, payload)).transpose()?;
+        let call = (!steps.is_empty()).then_some(Call::Run { steps, is_measured: self.is_measured });
+        let number = call.map(|call| self.site.start(call, payload)).transpose()?;
         milestones.into_iter().for_each(Milestone::reach);
         let Some(number) = number else { return Ok(()) };
-        let (measured, reply) = self.connection.finish(number)?;
+        let (measured, reply) = self.site.connection.finish(number)?;
         accumulate(&mut self.total, measured);
         if reply.len() != result_bytes {
             return Err(damaged("a reply has the wrong length"));

@@ -2,19 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex};
 
 use outboard_device::{DeviceError, Result};
 use serde::de::DeserializeOwned;
 
 use crate::protocol::{self, Descriptions, Header, Request, UNANSWERED, VERSION};
-use crate::{RemoteDevice, Transport};
+use crate::{Network, RemoteDevice, Transport};
+
+/// For this many requests after two were in flight together, more such are expected.
+const CROWDED_FOR: u64 = 256;
 
 /// It has no thread of its own: one of those that wait receives for all.
 pub struct Connection {
     transport: Box<dyn Transport>,
     next_number: AtomicU64,
+    in_flight: AtomicU32,
+    /// A request's number.
+    crowded_until: AtomicU64,
     inbox: Mutex<Inbox>,
     arrived: Condvar,
 }
@@ -23,6 +29,8 @@ pub struct Connection {
 struct Inbox {
     replies: BTreeMap<u64, Vec<u8>>,
     is_receiving: bool,
+    /// Waking nobody would still be a system call.
+    sleepers: usize,
     loss: Option<DeviceError>,
 }
 
@@ -37,8 +45,9 @@ fn lost(cause: io::Error) -> DeviceError {
 impl Connection {
     /// Refuses a worker of another version.
     pub fn open(transport: Box<dyn Transport>) -> Result<Arc<Self>> {
-        let (inbox, arrived) = Default::default();
-        let connection = Self { transport, next_number: AtomicU64::new(UNANSWERED + 1), inbox, arrived };
+        let (inbox, arrived, in_flight, crowded_until) = Default::default();
+        let next_number = AtomicU64::new(UNANSWERED + 1);
+        let connection = Self { transport, next_number, in_flight, crowded_until, inbox, arrived };
         match connection.call::<String>(Request::Version, Vec::new())?.0 {
             version if version == VERSION => Ok(Arc::new(connection)),
             version => Err(DeviceError::Failed(format!(
@@ -64,6 +73,10 @@ impl Connection {
         self.send(UNANSWERED, Request::Extension, news)
     }
 
+    pub(crate) fn network(&self) -> Option<&dyn Network> {
+        self.transport.network()
+    }
+
     pub(crate) fn call<T: DeserializeOwned>(
         &self,
         request: Request,
@@ -73,18 +86,23 @@ impl Connection {
     }
 
     pub(crate) fn send(&self, number: u64, request: Request, payload: Vec<u8>) -> Result<()> {
-        self.transport.send(&protocol::seal(payload, &Header { number, request })).map_err(lost)
+        let header = Header { number, request, is_alone: number >= self.crowded_until.load(Relaxed) };
+        self.transport.send(&protocol::seal(payload, &header)).map_err(lost)
     }
 
     /// Gives the number to pass to `finish`.
     pub(crate) fn start(&self, request: Request, payload: Vec<u8>) -> Result<u64> {
-        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+        let number = self.next_number.fetch_add(1, Relaxed);
+        if self.in_flight.fetch_add(1, Relaxed) > 0 {
+            self.crowded_until.store(number + CROWDED_FOR, Relaxed);
+        }
         self.send(number, request, payload).map(|()| number)
     }
 
     /// Gives the reply's value and its payload.
     pub(crate) fn finish<T: DeserializeOwned>(&self, number: u64) -> Result<(T, Vec<u8>)> {
         let mut message = self.wait(number)?;
+        self.in_flight.fetch_sub(1, Relaxed);
         let ((_, outcome), payload) = protocol::open::<(u64, Result<T>)>(&message)?;
         message.truncate(payload.len());
         Ok((outcome?, message))
@@ -97,7 +115,9 @@ impl Connection {
                 return outcome;
             }
             if std::mem::replace(&mut inbox.is_receiving, true) {
+                inbox.sleepers += 1;
                 inbox = self.arrived.wait(inbox).unwrap();
+                inbox.sleepers -= 1;
                 continue;
             }
             drop(inbox);
@@ -110,7 +130,9 @@ impl Connection {
                 Ok(owner) => drop(inbox.replies.insert(owner, message)),
                 Err(loss) => inbox.loss = Some(loss),
             }
-            self.arrived.notify_all();
+            if inbox.sleepers > 0 {
+                self.arrived.notify_all();
+            }
         }
     }
 }

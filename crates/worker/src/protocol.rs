@@ -4,6 +4,7 @@
 //! first so that it can be gathered, or written by a device, before the header is known.
 
 use std::ffi::CString;
+use std::ops::Range;
 
 use outboard_device::image::Target;
 use outboard_device::{
@@ -12,6 +13,8 @@ use outboard_device::{
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::stream::Stream;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -26,6 +29,8 @@ pub const UNANSWERED: u64 = 0;
 pub struct Header {
     pub number: u64,
     pub request: Request,
+    /// Whether the program has lately had only one request in flight at a time.
+    pub is_alone: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,6 +64,8 @@ pub enum Call {
     },
     Allocate(MemoryKind, usize),
     Free(MemoryKind, DeviceAddress, usize),
+    AllocateAt(Range<DeviceAddress>),
+    FreeAt(Range<DeviceAddress>),
     Discard(MemoryKind, DeviceAddress, usize),
     Trim,
     /// The payload holds the bytes that the steps copy in, and that of the reply those that they copy out.
@@ -66,6 +73,7 @@ pub enum Call {
         steps: Vec<Step>,
         is_measured: bool,
     },
+    Stream(Stream),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -145,7 +153,7 @@ mod tests {
         ) {
             let steps = vec![Step::Launch(Launch::default()), Step::Write { to: number, value: 1 }];
             let request = Request::Device(1, Call::Run { steps, is_measured: true });
-            let mut message = seal(payload.clone(), &Header { number, request });
+            let mut message = seal(payload.clone(), &Header { number, request, is_alone: true });
             let (header, carried) = open::<Header>(&message).unwrap();
             prop_assert_eq!((header.number, carried), (number, &payload[..]));
             for (at, byte) in edits {

@@ -3,12 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
-use outboard_device::{Device, DeviceError, Load, Measured, Result};
+use outboard_device::{Device, Load, Measured, Result};
 use serde::Serialize;
 
 use crate::Transport;
 use crate::batches;
-use crate::crew::Crew;
+use crate::crew::{Crew, Job, KERNEL_STACK};
+use crate::device::is_staged;
 use crate::protocol::{self, Call, Descriptions, Header, Request, Step, UNANSWERED, VERSION, damaged};
 
 /// Answers what a tool's own two halves have to say to each other. No other request is taken meanwhile.
@@ -23,32 +24,55 @@ pub unsafe fn serve(
     devices: &[Arc<dyn Device>],
     extension: Extension,
 ) -> io::Result<()> {
-    let (crew, mut message) = (Crew::default(), Vec::new());
+    let (crew, mut message) = (Crew::new(KERNEL_STACK), Vec::new());
     loop {
-        match transport.receive(&mut message) {
-            Err(end)
-                if matches!(end.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) =>
-            {
-                return Ok(());
-            }
-            received => received?,
-        }
-        let (Header { number, request }, payload) = protocol::open(&message).map_err(io::Error::other)?;
-        let reply = Reply { transport: Arc::clone(&transport), number };
-        match request {
-            Request::Version => reply.send(Ok(VERSION)),
-            Request::Describe => {
-                let describe = |device: &Arc<dyn Device>| (device.info().kind.into(), device.info().clone());
-                reply.send(Ok(devices.iter().map(describe).collect::<Descriptions>()));
-            }
-            Request::Extension => reply.send_with(extension(payload).map(|answer| ((), answer))),
-            Request::Device(index, call) => match devices.get(index) {
-                // SAFETY: passed on from the caller.
-                Some(device) => unsafe { answer(device, call, payload, reply, &crew) },
-                None => reply.send::<()>(Err(damaged("it names no device"))),
-            },
+        // SAFETY: passed on from the caller.
+        match unsafe { take(&transport, devices, extension, &mut message) } {
+            Ok(None) => {}
+            Ok(Some(task)) => crew.start(task.job)?,
+            Err(end) => return ending(end),
         }
     }
+}
+
+pub(crate) fn ending(cause: io::Error) -> io::Result<()> {
+    let has_gone = matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset);
+    if has_gone { Ok(()) } else { Err(cause) }
+}
+
+/// The part of a request that may take long, and that later requests need not wait for.
+pub(crate) struct Task {
+    pub job: Job,
+    pub is_alone: bool,
+}
+
+/// Receives one request, and does all of it that must be done before the next.
+///
+/// # Safety
+/// As for [`serve`].
+pub(crate) unsafe fn take(
+    transport: &Arc<dyn Transport>,
+    devices: &[Arc<dyn Device>],
+    extension: Extension,
+    message: &mut Vec<u8>,
+) -> io::Result<Option<Task>> {
+    transport.receive(message)?;
+    let (Header { number, request, is_alone }, payload) = protocol::open(message).map_err(io::Error::other)?;
+    let reply = Reply { transport: Arc::clone(transport), number };
+    match request {
+        Request::Version => reply.send(Ok(VERSION)),
+        Request::Describe => {
+            let describe = |device: &Arc<dyn Device>| (device.info().kind.into(), device.info().clone());
+            reply.send(Ok(devices.iter().map(describe).collect::<Descriptions>()));
+        }
+        Request::Extension => reply.send_with(extension(payload).map(|answer| ((), answer))),
+        Request::Device(index, call) => match devices.get(index) {
+            // SAFETY: passed on from the caller.
+            Some(device) => return Ok(unsafe { answer(device, call, payload, reply) }.map(|job| Task { job, is_alone })),
+            None => reply.send::<()>(Err(damaged("it names no device"))),
+        },
+    }
+    Ok(None)
 }
 
 #[derive(Clone)]
@@ -76,7 +100,7 @@ impl Reply {
 
 /// # Safety
 /// As for [`serve`].
-unsafe fn answer(device: &Arc<dyn Device>, call: Call, payload: &[u8], reply: Reply, crew: &Crew) {
+unsafe fn answer(device: &Arc<dyn Device>, call: Call, payload: &[u8], reply: Reply) -> Option<Job> {
     // SAFETY: passed on from the caller.
     unsafe {
         match call {
@@ -91,6 +115,8 @@ unsafe fn answer(device: &Arc<dyn Device>, call: Call, payload: &[u8], reply: Re
                 reply.send(device.resident_teams(kernel, threads, shared_bytes))
             }
             Call::Allocate(kind, bytes) => reply.send(device.allocate(kind, bytes)),
+            Call::AllocateAt(range) => reply.send(device.allocate_at(range)),
+            Call::FreeAt(range) => device.free_at(range),
             Call::Unload(module) => device.unload(module),
             Call::Free(kind, address, bytes) => device.free(kind, address, bytes),
             Call::Discard(kind, address, bytes) => device.discard(kind, address, bytes),
@@ -99,14 +125,21 @@ unsafe fn answer(device: &Arc<dyn Device>, call: Call, payload: &[u8], reply: Re
                 let started = batches::results(&steps).and_then(|results| {
                     let run =
                         Run { device: Arc::clone(device), is_measured, results, total: Measured::default() };
-                    run.start(steps, payload, reply.clone(), crew)
+                    run.start(steps, payload, reply.clone())
                 });
-                if let Err(error) = started {
-                    reply.send::<Measured>(Err(error));
-                }
+                return started.map_err(|error| reply.send::<Measured>(Err(error))).ok().flatten();
+            }
+            Call::Stream(stream) => {
+                let device = is_staged(device.info()).then(|| Arc::clone(device));
+                return Some(Box::new(move || {
+                    let network = reply.transport.network().ok_or_else(|| damaged("it needs a network"));
+                    let outcome = network.and_then(|network| stream.run(network, device.as_deref()));
+                    Box::new(|| reply.send(outcome))
+                }));
             }
         }
     }
+    None
 }
 
 /// One message's steps, under way.
@@ -118,25 +151,24 @@ struct Run {
 }
 
 impl Run {
-    /// Takes the steps before a launch now, and leaves the rest to another thread. It replies unless it fails.
-    unsafe fn start(mut self, mut steps: Vec<Step>, payload: &[u8], reply: Reply, crew: &Crew) -> Result<()> {
+    /// Takes the steps before a launch now, and leaves the rest as a job. It replies unless it fails.
+    unsafe fn start(mut self, mut steps: Vec<Step>, payload: &[u8], reply: Reply) -> Result<Option<Job>> {
         let launch = steps.iter().position(|step| matches!(step, Step::Launch(_)));
         let rest = steps.split_off(launch.unwrap_or(steps.len()));
         // SAFETY: passed on from the caller.
         unsafe { self.take(steps, payload)? };
         if rest.is_empty() {
             reply.send_with(Ok((self.total, self.results)));
-            return Ok(());
+            return Ok(None);
         }
         let reads_payload =
             |step: &Step| matches!(step, Step::Copy { route: outboard_device::Route::HostToDevice, .. });
         let payload = if rest.iter().any(reads_payload) { payload.to_vec() } else { Vec::new() };
-        crew.start(Box::new(move || {
+        Ok(Some(Box::new(move || {
             // SAFETY: passed on from the caller.
             let outcome = unsafe { self.take(rest, &payload) }.map(|()| (self.total, self.results));
             Box::new(move || reply.send_with(outcome))
-        }))
-        .map_err(|cause| DeviceError::Failed(format!("the worker cannot start a thread: {cause}")))
+        })))
     }
 
     unsafe fn take(&mut self, steps: Vec<Step>, payload: &[u8]) -> Result<()> {

@@ -4,6 +4,8 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 
+use serde::{Deserialize, Serialize};
+
 /// Delivers whole messages, in the order in which the calls of `send` returned.
 pub trait Transport: Send + Sync {
     /// Threads may call it at once, and while another is in `receive`.
@@ -12,6 +14,36 @@ pub trait Transport: Send + Sync {
     /// Waits for the next message, and puts it in place of the buffer's contents. One thread calls it at
     /// a time. The error is `UnexpectedEof` once the other side has gone.
     fn receive(&self, message: &mut Vec<u8>) -> io::Result<()>;
+
+    fn network(&self) -> Option<&dyn Network> {
+        None
+    }
+}
+
+/// What a transport has more if it is one of many that join a program and its workers.
+pub trait Network: Send + Sync {
+    /// The numbers of this end and of the other among the network's members.
+    fn members(&self) -> [u32; 2];
+
+    /// Waits until `receive` would not, and gives true, unless it is told to give up first.
+    fn await_message(&self, gives_up: &dyn Fn() -> bool) -> bool;
+
+    /// Meets one `receive_piece` of the same length and tag, in order. A failure ends all members.
+    ///
+    /// # Safety
+    /// The memory is readable.
+    unsafe fn send_piece(&self, to: Channel, memory: *const u8, bytes: usize);
+
+    /// # Safety
+    /// The memory is writable.
+    unsafe fn receive_piece(&self, from: Channel, memory: *mut u8, bytes: usize);
+}
+
+/// A way to any member of a network, beside the messages.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Channel {
+    pub member: u32,
+    pub tag: u32,
 }
 
 /// A message up to this size goes out in one write with its length, so the reader wakes once.

@@ -1,0 +1,182 @@
+//! Joining and leaving the job that a launcher has started this process in.
+
+use std::ffi::{CStr, OsStr, c_int};
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
+
+use outboard_worker::Transport;
+
+use crate::abi::{Abi, Handle, Mpi};
+use crate::exchange::{Exchange, Turn};
+use crate::link::Link;
+use crate::roster::{self, GREETING_BYTES, Member, Role};
+
+pub const USAGE: &str = "Start one job like this: mpirun -n 1 outboard run --remote -- ./program : -n 4 outboard serve";
+
+const OPEN_MPI: &str = "libmpi.so.40";
+const MPICH: [&str; 2] = ["libmpich.so.12", "libmpi.so.12"];
+
+/// A variable that each kind of launcher sets, and the libraries that speak its language.
+const LAUNCHERS: [(&str, &[&str]); 4] = [
+    ("OMPI_COMM_WORLD_RANK", &[OPEN_MPI]),
+    ("PMI_RANK", &MPICH),
+    ("PMI_ID", &MPICH),
+    ("PMIX_RANK", &[OPEN_MPI, MPICH[0], MPICH[1]]),
+];
+
+/// `MPI_Init` returns on all ranks at about the same time, and each of Outboard's then greets at once.
+const GREETING_TIME: Duration = Duration::from_secs(15);
+
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+pub struct Job {
+    pub(crate) exchange: Exchange,
+    /// The communicator for what travels beside the messages.
+    pub(crate) pieces: Handle,
+    members: Vec<Member>,
+    rank: usize,
+}
+
+/// Fails unless there is a job to join.
+pub fn is_launched(library: Option<&OsStr>) -> Result<Vec<&OsStr>, String> {
+    let launcher = LAUNCHERS.iter().find(|(variable, _)| env::var_os(variable).is_some());
+    (library.map(|library| vec![library]))
+        .or(launcher.map(|(_, libraries)| libraries.iter().map(OsStr::new).collect()))
+        .ok_or_else(|| format!("this process was not started by an MPI launcher\n{USAGE}"))
+}
+
+/// Whether a loaded library, or the program by an empty name, is linked to MPI.
+pub fn is_mpi_loaded(by: &CStr) -> bool {
+    // SAFETY: it loads nothing, and closes only the handle that it got.
+    unsafe {
+        let handle = libc::dlopen(by.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        !handle.is_null() && (!libc::dlsym(handle, c"MPI_Init".as_ptr()).is_null(), libc::dlclose(handle)).0
+    }
+}
+
+fn open(names: &[&OsStr]) -> Result<Mpi, String> {
+    let mut causes = Vec::new();
+    names.iter().find_map(|name| Mpi::open(name).map_err(|cause| causes.push(cause)).ok()).ok_or_else(|| {
+        format!(
+            "MPI cannot be loaded: {}\nPut the launcher's MPI on LD_LIBRARY_PATH, or name its library in OUTBOARD_MPI.",
+            causes.join("; ")
+        )
+    })
+}
+
+/// MPI libraries install handlers that print their own reports, and the program may have its own.
+fn keeping_signal_handlers<T>(work: impl FnOnce() -> T) -> T {
+    let signals = [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGHUP, libc::SIGILL, libc::SIGSEGV];
+    // SAFETY: each action is read, and later put back as it was.
+    unsafe {
+        let actions = signals.map(|signal| {
+            let mut action = std::mem::zeroed();
+            libc::sigaction(signal, null_mut(), &mut action);
+            (signal, action)
+        });
+        let outcome = work();
+        actions.iter().for_each(|(signal, action)| _ = libc::sigaction(*signal, action, null_mut()));
+        outcome
+    }
+}
+
+fn host_name() -> String {
+    // SAFETY: the call fills the record with C strings.
+    unsafe {
+        let mut names: libc::utsname = std::mem::zeroed();
+        libc::uname(&mut names);
+        CStr::from_ptr(names.nodename.as_ptr()).to_string_lossy().into_owned()
+    }
+}
+
+/// # Safety
+/// The request is live, and no other thread is in MPI.
+unsafe fn meet(mpi: &Mpi, mut request: Handle) -> Result<(), String> {
+    let start = Instant::now();
+    // SAFETY: passed on from the caller.
+    while unsafe { mpi.test(&mut request) }.is_none() {
+        if start.elapsed() > GREETING_TIME {
+            return Err(format!(
+                "a rank of this MPI job is not Outboard, or its program uses MPI itself\n{USAGE}"
+            ));
+        }
+        thread::sleep((start.elapsed() / 64).min(Duration::from_millis(1)));
+    }
+    Ok(())
+}
+
+impl Job {
+    /// A process can do this once. A fault that all ranks find is told by one: the others get no text.
+    pub fn join(role: Role, library: Option<&OsStr>) -> Result<&'static Self, Option<String>> {
+        let (names, mut level) = (is_launched(library)?, 0);
+        let mpi = keeping_signal_handlers(|| {
+            // SAFETY: MPI takes null for the command line.
+            open(&names).inspect(|mpi| unsafe { _ = (mpi.MPI_Init_thread)(null_mut(), null_mut(), Abi::THREAD_SERIALIZED, &mut level) })
+        })?;
+        if level < Abi::THREAD_SERIALIZED {
+            return Err(Some("this MPI was built without support for threads".into()));
+        }
+        let (mut rank, mut size, mut request) = (0, 0, 0);
+        // MPI may keep using these if the meeting fails.
+        let (own, pieces) = (roster::greeting(role, &host_name()).leak(), Box::leak(Box::new(0)));
+        // SAFETY: no other thread has MPI yet, and there is room for a greeting from each rank.
+        let members = unsafe {
+            (mpi.MPI_Comm_rank)(mpi.world, &mut rank);
+            (mpi.MPI_Comm_size)(mpi.world, &mut size);
+            let (all, each) = (vec![0; size as usize * GREETING_BYTES].leak(), GREETING_BYTES as c_int);
+            (mpi.MPI_Iallgather)(own.as_ptr(), each, mpi.byte, all.as_mut_ptr(), each, mpi.byte, mpi.world, &mut request);
+            meet(&mpi, request)?;
+            let members = roster::read(all).map_err(|fault| {
+                // Before any rank can end, which makes the launcher stop the others.
+                if rank == 0 {
+                    eprintln!("outboard: error: {}", fault.replace('\n', "\n  "));
+                }
+                (mpi.MPI_Finalize)();
+                None
+            })?;
+            (mpi.MPI_Comm_idup)(mpi.world, pieces, &mut request);
+            meet(&mpi, request)?;
+            members
+        };
+        extern "C" fn note_fork() {
+            IS_FORKED.store(true, Relaxed);
+        }
+        // SAFETY: the handler only stores a flag.
+        unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };
+        let exchange = Exchange::new(mpi, members.len());
+        Ok(Box::leak(Box::new(Self { exchange, pieces: *pieces, members, rank: rank as usize })))
+    }
+
+    pub fn own(&self) -> &Member {
+        &self.members[self.rank]
+    }
+
+    /// In rank order.
+    pub fn workers(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.role == Role::Worker)
+    }
+
+    /// A worker's end of its transport.
+    pub fn to_program(&'static self) -> Arc<dyn Transport> {
+        let program = self.members.iter().find(|member| member.role == Role::Program);
+        Arc::new(Link::new(self, program.expect("the roster has one").rank))
+    }
+
+    pub(crate) fn turn(&self) -> io::Result<Turn<'_>> {
+        if IS_FORKED.load(Relaxed) {
+            return Err(io::Error::other("only the process that joined the MPI job can use it, and this is a forked child"));
+        }
+        Some(self.exchange.turn()).filter(|turn| !turn.is_closed()).ok_or(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    /// The program's leaving ends the workers. Other threads that are using the job stop for good.
+    pub fn leave(&'static self) {
+        let mut others = self.workers().filter(|_| self.own().role == Role::Program);
+        if others.try_for_each(|worker| Link::new(self, worker.rank).take_leave()).is_ok() {
+            self.exchange.close();
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The transport to one rank.
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use outboard_worker::{Channel, Network, Transport};
+
+use crate::Job;
+use crate::abi::Handle;
+use crate::exchange::{LONGEST_LETTER, Turn};
+
+/// The tags of letters.
+const MESSAGE: c_int = 0;
+/// It holds the length of a message, which follows in pieces.
+const ANNOUNCEMENT: c_int = 1;
+const FAREWELL: c_int = 2;
+
+/// The tag of those pieces. The protocol's own tags come after it.
+const ANNOUNCED: c_int = 0;
+const ANNOUNCED_PIECE: usize = 16 << 20;
+
+/// Large transfers move only while they are polled.
+const TRANSFER_PATIENCE: Duration = Duration::from_millis(200);
+
+pub struct Link {
+    job: &'static Job,
+    rank: u32,
+    /// Keeps announced messages in the order of their announcements.
+    announcing: Mutex<()>,
+}
+
+impl Link {
+    pub fn new(job: &'static Job, rank: u32) -> Self {
+        Self { job, rank, announcing: Mutex::default() }
+    }
+
+    /// The other end's `receive` gives the end of the file.
+    pub fn take_leave(&self) -> io::Result<()> {
+        self.post(FAREWELL, &[])
+    }
+
+    fn post(&self, tag: c_int, bytes: &[u8]) -> io::Result<()> {
+        let mut turn = self.job.turn()?;
+        turn.note_letter();
+        // SAFETY: it is a slice.
+        unsafe { self.send_on(turn, self.job.exchange.mpi.world, self.rank, tag, bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    unsafe fn send_on(&self, turn: Turn, group: Handle, rank: u32, tag: c_int, memory: *const u8, bytes: usize) {
+        let (exchange, mut request) = (&self.job.exchange, 0);
+        // SAFETY: the turn gives the right to call MPI, and the caller's memory outlasts the request.
+        unsafe {
+            (exchange.mpi.MPI_Isend)(memory, bytes as c_int, exchange.mpi.byte, rank as c_int, tag, group, &mut request);
+            drop(exchange.complete(turn, request, TRANSFER_PATIENCE));
+        }
+    }
+
+    unsafe fn receive_from(&self, rank: u32, tag: c_int, memory: *mut u8, bytes: usize) {
+        let (exchange, group, mut request) = (&self.job.exchange, self.job.pieces, 0);
+        let turn = exchange.turn();
+        // SAFETY: as in `send_on`.
+        unsafe {
+            (exchange.mpi.MPI_Irecv)(memory, bytes as c_int, exchange.mpi.byte, rank as c_int, tag, group, &mut request);
+            drop(exchange.complete(turn, request, TRANSFER_PATIENCE));
+        }
+    }
+}
+
+impl Transport for Link {
+    fn send(&self, message: &[u8]) -> io::Result<()> {
+        if message.len() <= LONGEST_LETTER {
+            return self.post(MESSAGE, message);
+        }
+        let _order = self.announcing.lock().unwrap();
+        self.post(ANNOUNCEMENT, &message.len().to_le_bytes())?;
+        for piece in message.chunks(ANNOUNCED_PIECE) {
+            // SAFETY: it is a slice.
+            unsafe { self.send_on(self.job.turn()?, self.job.pieces, self.rank, ANNOUNCED, piece.as_ptr(), piece.len()) };
+        }
+        Ok(())
+    }
+
+    fn receive(&self, message: &mut Vec<u8>) -> io::Result<()> {
+        let letter = self.job.exchange.letter(self.rank);
+        match (letter.tag, letter.bytes.first_chunk()) {
+            (MESSAGE, _) => *message = letter.bytes,
+            (ANNOUNCEMENT, Some(&length)) => {
+                *message = vec![0; usize::from_le_bytes(length)];
+                for piece in message.chunks_mut(ANNOUNCED_PIECE) {
+                    // SAFETY: it is a slice.
+                    unsafe { self.receive_from(self.rank, ANNOUNCED, piece.as_mut_ptr(), piece.len()) };
+                }
+            }
+            _ => return Err(io::ErrorKind::UnexpectedEof.into()),
+        }
+        Ok(())
+    }
+
+    fn network(&self) -> Option<&dyn Network> {
+        Some(self)
+    }
+}
+
+fn piece_tag(channel: Channel) -> c_int {
+    ANNOUNCED + 1 + channel.tag as c_int
+}
+
+impl Network for Link {
+    fn members(&self) -> [u32; 2] {
+        [self.job.own().rank, self.rank]
+    }
+
+    fn await_message(&self, gives_up: &dyn Fn() -> bool) -> bool {
+        let (exchange, mut turn) = (&self.job.exchange, self.job.exchange.turn());
+        exchange.sort(&mut turn);
+        exchange.poll(turn, Duration::ZERO, |state| state.has_letter(self.rank) || gives_up()).has_letter(self.rank)
+    }
+
+    unsafe fn send_piece(&self, to: Channel, memory: *const u8, bytes: usize) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.send_on(self.job.exchange.turn(), self.job.pieces, to.member, piece_tag(to), memory, bytes) }
+    }
+
+    unsafe fn receive_piece(&self, from: Channel, memory: *mut u8, bytes: usize) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.receive_from(from.member, piece_tag(from), memory, bytes) }
+    }
+}

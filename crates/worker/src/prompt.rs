@@ -1,0 +1,127 @@
+//! Serving with no change of thread between a request and its reply.
+//!
+//! Waking a thread takes as long as a round trip. So the thread that receives a launch runs it, unless
+//! the program has been sending several requests at once. If the kernel turns out to be long, a deputy
+//! takes the requests that come meanwhile.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use outboard_device::{Device, Result};
+
+use crate::crew::{Crew, KERNEL_STACK};
+use crate::serve::{Task, ending, take};
+use crate::{Network, Transport};
+
+const TICK: Duration = Duration::from_millis(1);
+/// After this many ticks without a job, the deputy sleeps until the next.
+const TICKS_AWAKE: u32 = 100;
+
+type Answer = dyn Fn(&[u8]) -> Result<Vec<u8>> + Send + Sync;
+
+struct Desk {
+    transport: Arc<dyn Transport>,
+    devices: Vec<Arc<dyn Device>>,
+    extension: Box<Answer>,
+    crew: Crew,
+    /// The message buffer. Whoever holds it takes the next request.
+    turn: Mutex<Vec<u8>>,
+    /// Odd while the first thread is in a job.
+    progress: AtomicU64,
+    deputy: Thread,
+    is_deputy_asleep: AtomicBool,
+    end: Mutex<Option<io::Error>>,
+}
+
+/// As [`crate::serve`], over a transport that has a [`Network`]. The calling thread runs no kernel.
+///
+/// # Safety
+/// As for [`crate::serve`].
+pub unsafe fn serve_promptly(
+    transport: Arc<dyn Transport>,
+    devices: Vec<Arc<dyn Device>>,
+    extension: Box<Answer>,
+) -> io::Result<()> {
+    let network = transport.network().ok_or(io::ErrorKind::Unsupported)?;
+    let desk = Arc::new(Desk {
+        transport: Arc::clone(&transport),
+        devices,
+        extension,
+        crew: Crew::new(KERNEL_STACK),
+        turn: Mutex::default(),
+        progress: AtomicU64::new(0),
+        deputy: thread::current(),
+        is_deputy_asleep: AtomicBool::new(false),
+        end: Mutex::default(),
+    });
+    let shared = Arc::clone(&desk);
+    thread::Builder::new().stack_size(KERNEL_STACK).spawn(move || {
+        let Err(end) = shared.work();
+        *shared.end.lock().unwrap() = Some(end);
+        shared.deputy.unpark();
+    })?;
+    let Err(end) = desk.stand_by(network);
+    ending(end)
+}
+
+impl Desk {
+    fn take(&self, message: &mut Vec<u8>) -> io::Result<Option<Task>> {
+        // SAFETY: the caller of `serve_promptly` vouches for the program.
+        unsafe { take(&self.transport, &self.devices, &*self.extension, message) }
+    }
+
+    fn work(&self) -> io::Result<std::convert::Infallible> {
+        loop {
+            let Some(task) = self.take(&mut self.turn.lock().unwrap())? else { continue };
+            if !task.is_alone {
+                self.crew.start(task.job)?;
+                continue;
+            }
+            self.progress.fetch_add(1, SeqCst);
+            if self.is_deputy_asleep.load(SeqCst) {
+                self.deputy.unpark();
+            }
+            (task.job)()();
+            self.progress.fetch_add(1, SeqCst);
+        }
+    }
+
+    fn stand_by(&self, network: &dyn Network) -> io::Result<std::convert::Infallible> {
+        let (mut seen, mut idle_ticks) = (0, 0);
+        loop {
+            if let Some(end) = self.end.lock().unwrap().take() {
+                return Err(end);
+            }
+            let now = self.progress.load(SeqCst);
+            if std::mem::replace(&mut seen, now) != now {
+                idle_ticks = 0;
+            } else if now % 2 == 1 {
+                self.stand_in(network, now)?;
+            } else {
+                idle_ticks += 1;
+            }
+            self.is_deputy_asleep.store(idle_ticks > TICKS_AWAKE, SeqCst);
+            if idle_ticks > TICKS_AWAKE && self.progress.load(SeqCst) == now {
+                thread::park();
+            } else {
+                thread::park_timeout(TICK);
+            }
+        }
+    }
+
+    /// Looks once, so as to leave the kernel its cores. One request is a sign that more will come.
+    fn stand_in(&self, network: &dyn Network, job: u64) -> io::Result<()> {
+        let mut expects_more = false;
+        while network.await_message(&|| !expects_more || self.progress.load(SeqCst) != job) {
+            let Ok(mut message) = self.turn.try_lock() else { break };
+            if network.await_message(&|| true) {
+                self.take(&mut message)?.map(|task| self.crew.start(task.job)).transpose()?;
+                expects_more = true;
+            }
+        }
+        Ok(())
+    }
+}
