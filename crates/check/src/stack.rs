@@ -8,7 +8,11 @@ use outboard_symbols::Symbols;
 
 use crate::finding::Place;
 
+/// The numbers that DWARF gives `rbp` and `rsp`.
+pub const FRAME_POINTER: u16 = 6;
+pub const STACK_POINTER: u16 = 7;
 const DEEPEST: usize = 256;
+const NEARBY: u64 = 32;
 /// A fault in one of these is their caller's.
 const RUNTIMES: [&str; 10] = [
     "libc.so",
@@ -29,6 +33,7 @@ pub struct Frame {
     pub code: usize,
     /// Its stack pointer. The frame that it has called keeps its return address just below.
     pub bottom: usize,
+    pub frame_pointer: usize,
 }
 
 unsafe extern "C" {
@@ -38,6 +43,7 @@ unsafe extern "C" {
     ) -> c_int;
     fn _Unwind_GetIPInfo(frame: *mut c_void, is_exact: &mut c_int) -> usize;
     fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
+    fn _Unwind_GetGR(frame: *mut c_void, register: c_int) -> usize;
 }
 
 /// Innermost first, up to the first that is `last`.
@@ -49,7 +55,9 @@ pub fn frames(last: impl Fn(&Frame) -> bool) -> Vec<Frame> {
         let (code, bottom, (frames, last)) = unsafe {
             (_Unwind_GetIPInfo(context, &mut is_exact), _Unwind_GetCFA(context), &mut *walk.cast::<Walk>())
         };
-        let frame = Frame { code: code.saturating_sub((is_exact == 0).into()), bottom };
+        // SAFETY: the unwinder knows this register in every frame, since functions must preserve it.
+        let frame_pointer = unsafe { _Unwind_GetGR(context, FRAME_POINTER.into()) };
+        let frame = Frame { code: code.saturating_sub((is_exact == 0).into()), bottom, frame_pointer };
         frames.push(frame);
         (frames.len() == DEEPEST || last(&frame)).into()
     }
@@ -83,10 +91,11 @@ impl Locator {
         };
         let found = (self.find_file)(code).filter(|(path, _)| !is_runtime(path))?;
         let locate = |(path, address): &(PathBuf, u64)| {
-            let line = self
-                .symbols
-                .inlined(path, *address)
-                .find(|found| found.line > 0 && !is_system_header(&found.file));
+            // An instruction that the compiler has merged from several lines has none, so the next one's is taken.
+            let line = (*address..address + NEARBY).find_map(|address| {
+                let mut frames = self.symbols.inlined(path, address);
+                frames.find(|found| found.line > 0 && !is_system_header(&found.file))
+            });
             match line {
                 Some(found) => Some(Place {
                     file: Some(near(found.file)),

@@ -13,6 +13,8 @@ pub struct Watch {
     pub start: extern "C" fn(&'static Hooks) -> bool,
     /// From its return on, the calling thread is watched, as are the threads that it starts.
     pub follow: extern "C" fn(),
+    /// Undoes `follow`, for work that is not the program's.
+    pub leave: extern "C" fn(),
     /// Lets all threads go back to their own code for good.
     pub stop: extern "C" fn(),
     /// Finds the block of the C library's heap that starts at or last before an address: its start and end.
@@ -22,7 +24,7 @@ pub struct Watch {
 /// The hooks run unwatched on the thread that made the access, and can unwind its stack.
 #[repr(C)]
 pub struct Hooks {
-    /// In a worker, stacks hold no mapped data, and Outboard's own writes are not the program's.
+    /// In a worker, stacks and the heap hold no mapped data.
     pub is_worker: bool,
     /// A read of a flagged byte, or a write of a guard, is about to happen. If it gives a tally, that
     /// counts the same instruction's further accesses within its range.

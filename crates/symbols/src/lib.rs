@@ -1,9 +1,12 @@
 //! Finds the source line of an address in a program.
 
+mod locals;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
+pub use locals::{Local, locals};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
@@ -36,7 +39,7 @@ impl Symbols {
             Some(Location {
                 file: location.file?.into(),
                 line: location.line?,
-                function: frame.function.and_then(|name| Some(name.demangle().ok()?.into_owned())),
+                function: frame.function.and_then(|name| Some(demangle(&name.raw_name().ok()?))),
             })
         })
     }
@@ -47,9 +50,16 @@ impl Symbols {
     }
 }
 
-/// A C++ symbol as the source spells it. Any other stays as it is.
+/// A symbol of C++ or Fortran as the source spells it. Any other stays as it is.
 pub fn demangle(symbol: &str) -> String {
-    addr2line::demangle_auto(symbol.into(), None).into_owned()
+    // flang puts a capital before the name of each enclosing scope, and before the name itself.
+    match symbol
+        .strip_prefix("_Q")
+        .and_then(|scopes| scopes.rsplit(|letter: char| letter.is_ascii_uppercase()).next())
+    {
+        Some(name) if !name.is_empty() => name.into(),
+        _ => addr2line::demangle_auto(symbol.into(), None).into_owned(),
+    }
 }
 
 /// What to call a kernel: `__omp_offloading_fd00_1a2b_main_l12` is `main:12`.

@@ -8,9 +8,9 @@ use outboard_shadow::watch::Purpose;
 use outboard_shadow::{ARMED, FLAGGED};
 
 use crate::assembler::{Assembler, CALL_THROUGH, Hole, JUMP};
-use crate::gate::{Site, Slot, Task};
+use crate::gate::{self, Site, Slot, Task};
 use crate::operands::{ARITHMETIC_FLAGS, Decoded, Test, live_before};
-use crate::regions::{self, Region};
+use crate::regions::Region;
 use crate::{routines, system_calls};
 
 const LONGEST_BLOCK: usize = 256;
@@ -103,6 +103,10 @@ impl<'a> Block<'a> {
             self.code.leave_function(0);
             return Some(start);
         }
+        if start == gate::leave as *const () as usize {
+            self.code.raw(&[0xc3]);
+            return Some(start);
+        }
         let block = self.read(start);
         let last = &block.last()?.instruction;
         let mut live = live_after(self.region, last, 2 * LOOKAHEAD);
@@ -172,7 +176,7 @@ impl<'a> Block<'a> {
         let (instruction, shared) = (rest[0].instruction, self.code.shared);
         let origin = instruction.ip() as usize;
         let read = test.read.filter(|_| self.region.has_watched_reads());
-        let write = (test.writes && regions::has_watched_writes(origin)).then_some(Purpose::Write);
+        let write = test.writes.then_some(Purpose::Write);
         let purposes = read.into_iter().chain(write);
         let lanes = |purpose| Task::Lanes(Box::new(instruction), purpose);
         let Some(memory) = test.memory else {

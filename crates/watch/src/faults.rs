@@ -8,6 +8,8 @@ use outboard_shadow::watch::{Access, Purpose};
 
 use crate::cache::CACHE;
 
+const HOOK_STACK: usize = 8 << 20;
+
 /// The handler and the flags that the program has asked for.
 static HANDLER: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
 static FLAGS: AtomicUsize = AtomicUsize::new(0);
@@ -90,7 +92,25 @@ fn show(address: usize, context: &mut libc::ucontext_t) {
         } else if let Some(origin) = origin {
             counter.write_volatile(origin as i64);
         }
-        (crate::hooks().fault)(&Access { address, bytes: 1, purpose });
+        let access = Access { address, bytes: 1, purpose };
+        // The program may have given its handler a stack that is too small for the hook.
+        let spare = crate::heap::pages(HOOK_STACK, libc::PROT_READ | libc::PROT_WRITE);
+        if !spare.is_null() {
+            call_on_stack(&access, crate::hooks().fault, spare.add(HOOK_STACK));
+            libc::munmap(spare.cast(), HOOK_STACK);
+        }
         interrupted.into_iter().for_each(|(register, value)| register.write_volatile(value));
     }
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn call_on_stack(access: &Access, hook: extern "C" fn(&Access), top: *mut u8) {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "push rbp; mov rbp, rsp",
+        ".cfi_def_cfa rbp, 16; .cfi_offset rbp, -16",
+        "mov rsp, rdx; call rsi",
+        "leave; ret",
+        ".cfi_endproc",
+    )
 }

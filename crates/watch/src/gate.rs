@@ -250,3 +250,9 @@ pub static RETURN: AtomicUsize = AtomicUsize::new(0);
 pub extern "C" fn follow() {
     naked_asm!("jmp [rip + {}]", sym RETURN)
 }
+
+/// Its translation is a plain return too, which leads to the program's own code.
+#[unsafe(naked)]
+pub extern "C" fn leave() {
+    naked_asm!("ret")
+}

@@ -31,7 +31,8 @@ fn hooks() -> &'static Hooks {
 }
 
 #[unsafe(no_mangle)]
-static OUTBOARD_WATCH: Watch = Watch { start, follow: gate::follow, stop, heap_block: routines::heap_block };
+static OUTBOARD_WATCH: Watch =
+    Watch { start, follow: gate::follow, leave: gate::leave, stop, heap_block: routines::heap_block };
 
 extern "C" fn start(hooks: &'static Hooks) -> bool {
     HOOKS.get_or_init(|| hooks);

@@ -97,7 +97,11 @@ impl Decoded {
         {
             return None;
         }
-        if !is_move(instruction) || instruction.op0_kind() != OpKind::Register {
+        if is_vector && sets_bit_fields(instruction, later) {
+            return None;
+        }
+        let mut is_masked = is_masking(instruction);
+        if !(is_move(instruction) || is_masked) || instruction.op0_kind() != OpKind::Register {
             return Some(match instruction.mnemonic() {
                 Mnemonic::Push => Purpose::Copy,
                 _ if instruction.is_string_instruction() => Purpose::Copy,
@@ -105,7 +109,7 @@ impl Decoded {
                 _ => Purpose::Compute,
             });
         }
-        let (mut holder, mut is_masked) = (instruction.op0_register().full_register(), false);
+        let mut holder = instruction.op0_register().full_register();
         for Self { instruction: next, reads, writes, .. } in later {
             let is_address =
                 [next.memory_base(), next.memory_index()].map(Register::full_register).contains(&holder);
@@ -113,6 +117,11 @@ impl Decoded {
                 if writes.contains(&holder) {
                     break;
                 }
+            } else if is_masked
+                && matches!(next.mnemonic(), Mnemonic::Add | Mnemonic::Lea)
+                && next.op0_kind() == OpKind::Register
+            {
+                holder = next.op0_register().full_register();
             } else if is_address {
                 return Some(Purpose::Compute);
             } else if is_move(next) && next.op0_kind() == OpKind::Memory {
@@ -152,6 +161,18 @@ pub fn live_before(instruction: &Instruction, after: u32) -> u32 {
         _ if instruction.mnemonic() == Syscall => after,
         _ => (after & !overwritten | instruction.rflags_read()) & ARITHMETIC_FLAGS,
     }
+}
+
+/// Whether the rest of a block masks vectors of integers, and stores to the array that a load is from.
+fn sets_bit_fields(load: &Instruction, later: &[Decoded]) -> bool {
+    use Mnemonic::*;
+    let array = |of: &Instruction| (of.memory_base(), of.memory_index());
+    let mut later = later.iter().map(|decoded| &decoded.instruction);
+    let masks = |next: &Instruction| {
+        matches!(next.mnemonic(), Pand | Vpand | Vpandd | Vpandq | Vpternlogd | Vpternlogq)
+    };
+    (masks(load) || later.any(masks))
+        && later.any(|next| next.op0_kind() == OpKind::Memory && array(next) == array(load))
 }
 
 fn is_same_place(a: &Instruction, b: &Instruction) -> bool {
@@ -209,7 +230,7 @@ fn is_shuffle(instruction: &Instruction) -> bool {
             | Blendps | Blendpd | Pblendw | Blendvps | Blendvpd | Pblendvb | Insertps
             | Vshufps | Vshufpd | Vpshufb | Vpshufd | Vpshuflw | Vpshufhw | Vpalignr | Vmovshdup | Vmovsldup | Vmovddup
             | Vunpcklps | Vunpckhps | Vunpcklpd | Vunpckhpd | Vpunpckldq | Vpunpckhdq | Vpunpcklqdq | Vpunpckhqdq
-            | Vpand | Vpandn | Vandps | Vandnps | Vandpd | Vandnpd | Vpsrlw | Vpsrld | Vpsrlq | Vmovhlps | Vmovlhps
+            | Vpand | Vpandd | Vpandq | Vpandn | Vandps | Vandnps | Vandpd | Vandnpd | Vpsrlw | Vpsrld | Vpsrlq | Vmovhlps | Vmovlhps
             | Vblendps | Vblendpd | Vpblendw | Vpblendd | Vblendvps | Vblendvpd | Vpblendvb | Vinsertps
             | Vperm2f128 | Vperm2i128 | Vinsertf128 | Vinserti128 | Vextractf128 | Vextracti128 | Vpermilps | Vpermilpd
             | Vpermb | Vpermw | Vpermd | Vpermq | Vpermps | Vpermpd | Vpmovqd | Vpmovdw | Vpmovwb | Vpmovdb

@@ -33,11 +33,6 @@ pub fn is_outboard(code: usize) -> bool {
     OUTBOARD.get().is_some_and(|range| range.contains(&code))
 }
 
-/// Whether what this code writes is the program's doing.
-pub fn has_watched_writes(code: usize) -> bool {
-    !(crate::hooks().is_worker && is_outboard(code))
-}
-
 pub fn list() -> Vec<Region> {
     let text = std::fs::read("/proc/self/maps").unwrap_or_default();
     String::from_utf8_lossy(&text).lines().filter_map(parse).collect()

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
+use std::ops::Range;
 use std::sync::{LazyLock, Mutex};
 
 use outboard_shadow::watch::Purpose;
@@ -44,20 +45,16 @@ pub fn replacement(address: usize) -> Option<usize> {
 
 extern "C" fn nothing() {}
 
+/// A kernel that ends with a jump to one of these seems to have the worker for its caller.
 fn check(caller: usize, address: usize, bytes: usize, purpose: Purpose) {
-    if if purpose == Purpose::Write {
-        regions::has_watched_writes(caller)
-    } else {
-        !regions::is_outboard(caller)
-    } {
+    if purpose == Purpose::Write || hooks().is_worker || !regions::is_outboard(caller) {
         check_range(address, bytes, purpose);
     }
 }
 
 unsafe extern "C" fn memmove(to: usize, from: usize, bytes: usize, caller: usize) -> *mut c_void {
     check(caller, from, bytes, Purpose::Copy);
-    let is_on_device =
-        hooks().is_worker && ARENA.contains(&to) && ARENA.contains(&from) && !regions::is_outboard(caller);
+    let is_on_device = hooks().is_worker && ARENA.contains(&to) && ARENA.contains(&from);
     let source = if is_on_device { from..from.saturating_add(bytes).min(ARENA.end) } else { 0..0 };
     let unwritten: Vec<_> = unwritten_runs(source).collect();
     check(caller, to, bytes, Purpose::Write);
@@ -101,21 +98,24 @@ unsafe extern "C" fn strlen(text: *const c_char, _: usize, _: usize, caller: usi
     length
 }
 
-fn allocated(block: *mut c_void, bytes: usize) -> *mut c_void {
+/// Outboard's own blocks are left out, since it may free them while it is not followed.
+fn allocated(block: *mut c_void, bytes: usize, caller: usize) -> *mut c_void {
     let start = block as usize;
-    if start != 0 && !hooks().is_worker {
+    if start != 0 && !hooks().is_worker && !regions::is_outboard(caller) {
         keeping_errno(|| {
             let mut blocks = HEAP_BLOCKS.lock().unwrap();
-            // Code that is not followed may have freed what was here.
-            while let Some((&old, _)) =
-                blocks.range(..start + bytes).next_back().filter(|(_, end)| **end > start)
-            {
-                blocks.remove(&old);
-            }
+            evict(&mut blocks, start..start + bytes);
             blocks.insert(start, start + bytes);
         });
     }
     block
+}
+
+/// The range is in new hands. Code that is not followed may have freed what was there.
+pub fn evict(blocks: &mut BTreeMap<usize, usize>, range: Range<usize>) {
+    while let Some((&old, _)) = blocks.range(..range.end).next_back().filter(|(_, end)| **end > range.start) {
+        blocks.remove(&old);
+    }
 }
 
 /// Gives the size that the block had.
@@ -135,40 +135,45 @@ pub extern "C" fn heap_block(address: usize, block: &mut [usize; 2]) -> bool {
 
 /// Defines calls that make a block of the size on the right.
 macro_rules! allocators {
-    ($($name:ident($($argument:ident),*) => $bytes:expr;)*) => {$(
-        extern "C" fn $name($($argument: usize),*) -> *mut c_void {
+    ($($name:ident($($argument:ident),*) $(, $unused:ident)* => $bytes:expr;)*) => {$(
+        extern "C" fn $name($($argument: usize,)* $($unused: usize,)* caller: usize) -> *mut c_void {
             // SAFETY: it is the program's own call.
-            allocated(unsafe { libc::$name($($argument),*) }, $bytes)
+            allocated(unsafe { libc::$name($($argument),*) }, $bytes, caller)
         }
     )*};
 }
 
 allocators! {
-    malloc(bytes) => bytes;
-    calloc(count, bytes) => count.wrapping_mul(bytes);
-    aligned_alloc(alignment, bytes) => bytes;
-    memalign(alignment, bytes) => bytes;
+    malloc(bytes), _second, _third => bytes;
+    calloc(count, bytes), _third => count.wrapping_mul(bytes);
+    aligned_alloc(alignment, bytes), _third => bytes;
+    memalign(alignment, bytes), _third => bytes;
 }
 
-unsafe extern "C" fn posix_memalign(block: *mut *mut c_void, alignment: usize, bytes: usize) -> c_int {
+unsafe extern "C" fn posix_memalign(
+    block: *mut *mut c_void,
+    alignment: usize,
+    bytes: usize,
+    caller: usize,
+) -> c_int {
     // SAFETY: it is the program's own call.
     let status = unsafe { libc::posix_memalign(block, alignment, bytes) };
     if status == 0 {
         check_range(block as usize, size_of::<usize>(), Purpose::Write);
         // SAFETY: the call has just written it.
-        allocated(unsafe { *block }, bytes);
+        allocated(unsafe { *block }, bytes, caller);
     }
     status
 }
 
-unsafe extern "C" fn realloc(old: *mut c_void, bytes: usize) -> *mut c_void {
+unsafe extern "C" fn realloc(old: *mut c_void, bytes: usize, _: usize, caller: usize) -> *mut c_void {
     let old_bytes = release(old);
     // SAFETY: it is the program's own call.
     let new = unsafe { libc::realloc(old, bytes) };
     if let Some(old_bytes) = old_bytes.filter(|_| new.is_null() && bytes > 0) {
-        allocated(old, old_bytes);
+        allocated(old, old_bytes, caller);
     }
-    allocated(new, bytes)
+    allocated(new, bytes, caller)
 }
 
 unsafe extern "C" fn free(block: *mut c_void) {

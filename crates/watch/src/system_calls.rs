@@ -100,5 +100,6 @@ fn replaced(start: usize, bytes: usize) {
     // A worker sets the bits of its memory itself.
     if !crate::hooks().is_worker {
         FLAGGED.fill(start..start + bytes, false);
+        routines::evict(&mut routines::HEAP_BLOCKS.lock().unwrap(), start..start + bytes);
     }
 }

@@ -8,10 +8,11 @@ use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 use outboard_runtime::event::Kind;
 use outboard_runtime::{Item, MapFlags};
 use outboard_shadow::PAGE;
+use outboard_symbols::Local;
 
 use super::checker;
 use crate::copies::moved;
-use crate::stack;
+use crate::stack::{self, FRAME_POINTER, Frame, STACK_POINTER};
 
 const WORD: usize = size_of::<usize>();
 /// No thread has more stack than this.
@@ -24,14 +25,19 @@ pub struct HostObject {
 
 pub enum Storage {
     Heap,
-    Static(String),
+    Variable(String),
     /// The range ends where the frame does.
     Frame,
 }
 
-/// The variables of each file that has been looked into, by their addresses in it.
+/// What has been read from the program's files.
 #[derive(Default)]
-pub struct Variables(BTreeMap<PathBuf, BTreeMap<u64, (u64, String)>>);
+pub struct Variables {
+    /// The size and the name of each of a file's variables, by its address there.
+    statics: BTreeMap<PathBuf, BTreeMap<u64, (u64, String)>>,
+    /// What is in scope at an address of a file.
+    locals: BTreeMap<(PathBuf, u64), Vec<Local>>,
+}
 
 fn read_variables(path: &Path) -> Option<BTreeMap<u64, (u64, String)>> {
     let contents = ReadCache::new(std::fs::File::open(path).ok()?);
@@ -56,13 +62,17 @@ fn heap_block_before(address: usize) -> Option<Range<usize>> {
     (checker().watch.heap_block)(address, &mut block).then(|| block[0]..block[1])
 }
 
+/// The calling thread's frame that holds this address, and the place of its return address.
+fn owner(address: usize) -> Option<(Frame, usize)> {
+    address.checked_sub(&raw const address as usize).filter(|&depth| depth < DEEPEST_STACK)?;
+    let &[owner, caller] = stack::frames(|frame| frame.bottom > address).last_chunk()?;
+    (caller.bottom > address).then_some((owner, caller.bottom - WORD))
+}
+
 /// The place and the value of the return address of the calling thread's frame that holds this address.
 pub fn frame_of(address: usize) -> Option<(usize, usize)> {
-    address.checked_sub(&raw const address as usize).filter(|&depth| depth < DEEPEST_STACK)?;
-    let caller =
-        stack::frames(|frame| frame.bottom > address).pop().filter(|frame| frame.bottom > address)?;
     // SAFETY: the word is on this thread's stack.
-    Some((caller.bottom - WORD, unsafe { *((caller.bottom - WORD) as *const usize) }))
+    owner(address).map(|(_, place)| (place, unsafe { *(place as *const usize) }))
 }
 
 impl Variables {
@@ -71,15 +81,36 @@ impl Variables {
             return Some(HostObject { range, storage: Storage::Heap });
         }
         let Some((path, offset)) = (checker().surroundings.find_file)(address) else {
-            return frame_of(address)
-                .map(|(end, _)| HostObject { range: address..end, storage: Storage::Frame });
+            return self.on_stack(address);
         };
         let variables =
-            self.0.entry(path).or_insert_with_key(|path| read_variables(path).unwrap_or_default());
+            self.statics.entry(path).or_insert_with_key(|path| read_variables(path).unwrap_or_default());
         let (&start, (size, name)) =
             variables.range(..=offset).next_back().filter(|(start, (size, _))| offset < *start + size)?;
         let range = moved(start as usize..(start + size) as usize, offset as usize, address);
-        Some(HostObject { range, storage: Storage::Static(outboard_symbols::demangle(name)) })
+        Some(HostObject { range, storage: Storage::Variable(outboard_symbols::demangle(name)) })
+    }
+
+    fn on_stack(&mut self, address: usize) -> Option<HostObject> {
+        let (frame, end) = owner(address)?;
+        let read = |(path, code): &(PathBuf, u64)| outboard_symbols::locals(path, *code).unwrap_or_default();
+        let locals =
+            self.locals.entry((checker().surroundings.find_file)(frame.code)?).or_insert_with_key(read);
+        let objects = locals.iter().filter_map(|local| {
+            let base = match local.register {
+                FRAME_POINTER => frame.frame_pointer,
+                STACK_POINTER => frame.bottom,
+                _ => return None,
+            };
+            let start = base.wrapping_add_signed(local.offset as isize);
+            Some((start..start.saturating_add(local.bytes as usize), &local.name))
+                .filter(|(range, _)| range.contains(&address))
+        });
+        // Variables that are not alive together may share their place.
+        Some(match objects.max_by_key(|(range, _)| range.end) {
+            Some((range, name)) => HostObject { range, storage: Storage::Variable(name.clone()) },
+            None => HostObject { range: address..end, storage: Storage::Frame },
+        })
     }
 
     /// The object that the item is meant to be a part of, if it is not.
@@ -89,7 +120,12 @@ impl Variables {
             .union(MapFlags::MAPPER_ROOT)
             .union(MapFlags::PARENT)
             .union(MapFlags::IMPLICIT);
-        if item.size == 0 || item.has(NO_SECTION) || (kind == Kind::ExitData && !item.has(MapFlags::FROM)) {
+        // One scalar seldom overruns anything, and is mapped too often to look.
+        if item.size == 0
+            || (item.size <= WORD && item.begin == item.base)
+            || item.has(NO_SECTION)
+            || (kind == Kind::ExitData && !item.has(MapFlags::FROM))
+        {
             return None;
         }
         // A section that starts just outside the block that its pointer leads to. An update may ignore it.

@@ -174,7 +174,8 @@ impl Ledger {
             && suspect_runs(host.clone()).any(|run| JUDGED.find(run, false).is_some());
         data.released = Some(Arc::clone(site));
         if is_dropped {
-            JUDGED.fill(host.clone(), true);
+            pieces(host.clone(), WORD)
+                .for_each(|word| JUDGED.store(word.start, FLAGGED.load(word), u64::MAX));
             let mark = Mark {
                 device,
                 data: data.clone(),

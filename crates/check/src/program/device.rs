@@ -95,7 +95,7 @@ impl Checked {
                 devices,
                 thread_limit: self.info.thread_limit,
             };
-            checker.owner.store(greeting.program, Relaxed);
+            checker.has_workers.store(true, Relaxed);
             let link = Arc::new(Link::open(greeting, common_memory()?)?);
             checker.hold().add_device(device, Arc::clone(&link));
             Ok(link)

@@ -15,6 +15,7 @@ use super::bounds::Variables;
 use super::checker;
 use super::host_memory::Snapshot;
 use super::link::Link;
+use super::names::Names;
 use crate::copies::moved;
 use crate::finding::{Finding, Place};
 use crate::journal::Journal;
@@ -137,6 +138,7 @@ pub struct Ledger {
     pub marks: RangeMap<usize, Arc<Mark>>,
     pub snapshot: Snapshot,
     pub variables: Variables,
+    pub names: Names,
     pub locator: Locator,
     /// The runtime is ending the program, so what is left on the devices is no leak.
     pub has_failed: bool,
@@ -145,12 +147,13 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(find_file: FindFile) -> Self {
-        let (devices, marks, snapshot, variables) = Default::default();
+        let (devices, marks, snapshot, variables, names) = Default::default();
         Self {
             devices,
             marks,
             snapshot,
             variables,
+            names,
             locator: Locator::new(find_file),
             has_failed: false,
             journal: None,
@@ -185,12 +188,11 @@ impl Ledger {
     }
 
     pub fn place(&mut self, site: &Site) -> Option<Place> {
-        match &site.location {
-            Some(Location { file, line, .. }) => {
-                Some(Place { file: Some(near(file.clone())), line: Some(*line), function: None })
-            }
-            None => self.locator.place(site.caller.checked_sub(1)?),
-        }
+        let mut call = || self.locator.place(site.caller.checked_sub(1)?);
+        let Some(Location { file, line, .. }) = &site.location else { return call() };
+        // flang gives a construct's line, but not its file.
+        let file = if file == "FIRModule" { call()?.file } else { Some(near(file.clone())) };
+        Some(Place { file, line: Some(*line), function: None })
     }
 
     pub fn report(&mut self, finding: Finding, count: usize) -> &'static Tally {

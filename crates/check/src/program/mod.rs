@@ -11,12 +11,13 @@ mod globals;
 mod host_memory;
 mod ledger;
 mod link;
+mod names;
 mod observer;
 mod reads;
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use outboard_device::Backend;
@@ -43,8 +44,8 @@ pub struct Checker {
     folder: Folder,
     watch: &'static Watch,
     surroundings: Surroundings,
-    /// The process that the workers serve, or 0 before there is one.
-    owner: AtomicU32,
+    has_workers: AtomicBool,
+    is_forked: AtomicBool,
     ledger: Mutex<Ledger>,
 }
 
@@ -53,8 +54,19 @@ impl Checker {
     pub fn start(folder: Folder, surroundings: Surroundings) -> Result<&'static Self, String> {
         let watch = folder.start_watch(&HOOKS)?;
         let ledger = Mutex::new(Ledger::new(surroundings.find_file));
-        let checker =
-            CHECKER.get_or_init(|| Self { folder, watch, surroundings, owner: AtomicU32::new(0), ledger });
+        let checker = CHECKER.get_or_init(|| Self {
+            folder,
+            watch,
+            surroundings,
+            has_workers: false.into(),
+            is_forked: false.into(),
+            ledger,
+        });
+        extern "C" fn in_child() {
+            self::checker().is_forked.store(self::checker().has_workers.load(Relaxed), Relaxed);
+        }
+        // SAFETY: the library is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
         (watch.follow)();
         Ok(checker)
     }
@@ -66,7 +78,7 @@ impl Checker {
 
     /// A child that was forked after a worker started has copies of its parent's records and sockets.
     fn is_forked(&self) -> bool {
-        ![0, std::process::id()].contains(&self.owner.load(Relaxed))
+        self.is_forked.load(Relaxed)
     }
 
     /// `None` if nothing is checked in this process, or if this thread holds it already.

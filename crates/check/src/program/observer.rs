@@ -39,8 +39,8 @@ impl Data {
 
 impl Observer for Checker {
     fn begin(&self, activity: &Activity, clauses: &Clauses) {
-        // The thread may be older than the checker, or have jumped out of a signal handler.
-        (self.watch.follow)();
+        // Only a routine that names no device writes the host's memory without a batch.
+        (if activity.device.is_some() { self.watch.leave } else { self.watch.follow })();
         let Some(mut ledger) = self.ledger() else { return };
         let routine = if let Kind::Routine(name) = activity.kind { Some(name) } else { None };
         let site = Arc::new(Site { location: activity.source.location(), caller: activity.caller, routine });
@@ -58,6 +58,8 @@ impl Observer for Checker {
 
     fn end(&self, _: &Activity) {
         CURRENT.with_borrow_mut(|current| **current = None);
+        // This also catches a thread that is older than the checker, or has jumped out of a signal handler.
+        (self.watch.follow)();
     }
 
     fn after(&self, _: &Activity, context: &Context, event: &Event, _: Timing) {
@@ -74,8 +76,8 @@ impl Observer for Checker {
         let site = current().map(|current| Arc::clone(&current.site)).unwrap_or_default();
         match *event {
             Event::Created(ref mapping) => {
-                let data =
-                    Data::new(explain::name_of(mapping).map(Into::into), Origin::Mapped, mapping, site);
+                let name = ledger.names.of(mapping, &current().unwrap_or_default().items);
+                let data = Data::new(name.map(Into::into), Origin::Mapped, mapping, site);
                 ledger.records(device).link.tell(&Question::TrackNew(data.device.clone()));
                 ledger.map(device, data);
             }

@@ -13,6 +13,8 @@ use outboard_shadow::{ARENA, ARMED, FLAGGED, GUARD, JUDGED, PAGE, map, set_unwri
 const SLOTS: usize = 2048;
 /// Smaller blocks leave half of the slots to the others.
 const LARGE: usize = 64 << 10;
+/// Slots cost system calls, so small blocks are packed once this many have had their size.
+const ROUTINE: usize = 256;
 /// A packed block's place is reused once this many more of its size have been freed.
 const QUARANTINE: usize = 1024;
 /// Keeps the elements that a loop touches together out of one cache set.
@@ -33,6 +35,8 @@ pub struct Arena {
     slots_in_use: usize,
     /// The part of the room for packed blocks that has never been used.
     unused: Range<usize>,
+    /// How many blocks of each size there have been.
+    uses: BTreeMap<usize, usize>,
     /// The starts of the spans of freed packed blocks, oldest first, by their length.
     freed: BTreeMap<usize, VecDeque<usize>>,
     /// By the starts of their spans. A freed one stays until its addresses are reused.
@@ -51,9 +55,9 @@ fn clear(range: Range<usize>) {
 impl Arena {
     pub fn new(device: usize, devices: usize) -> Self {
         let half = ARENA.len() / devices.next_power_of_two() / 2;
-        let (start, (freed, blocks)) = (ARENA.start + device * 2 * half, Default::default());
+        let (start, (uses, freed, blocks)) = (ARENA.start + device * 2 * half, Default::default());
         let unused = start + half..start + 2 * half;
-        Self { slotted: start..start + half, next_slot: start, slots_in_use: 0, unused, freed, blocks }
+        Self { slotted: start..start + half, next_slot: start, slots_in_use: 0, unused, uses, freed, blocks }
     }
 
     fn slot_bytes(&self) -> usize {
@@ -69,7 +73,9 @@ impl Arena {
     }
 
     pub fn allocate(&mut self, bytes: usize) -> Option<usize> {
-        let block = self.in_slots(bytes).or_else(|| self.packed(bytes))?;
+        let uses = self.uses.entry(bytes).and_modify(|uses| *uses += 1).or_insert(0);
+        let wants_slots = bytes >= LARGE || (*uses < ROUTINE && self.slots_in_use < SLOTS / 2);
+        let block = wants_slots.then(|| self.in_slots(bytes)).flatten().or_else(|| self.packed(bytes))?;
         let (mapped, start) = (self.mapped(&block), block.range.start);
         set_guard(mapped.start..start);
         set_guard(block.range.end..mapped.end);
@@ -84,9 +90,7 @@ impl Arena {
 
     fn in_slots(&mut self, bytes: usize) -> Option<Block> {
         let slot = self.slot_bytes();
-        let length = (bytes.checked_mul(2)? / slot + 1)
-            .checked_mul(slot)
-            .filter(|_| bytes >= LARGE || self.slots_in_use < SLOTS / 2)?;
+        let length = (bytes.checked_mul(2)? / slot + 1).checked_mul(slot)?;
         let starts = (self.next_slot..self.slotted.end)
             .step_by(slot)
             .chain((self.slotted.start..self.next_slot).step_by(slot));
@@ -111,14 +115,15 @@ impl Arena {
         let length = bytes
             .max(ALLOCATION_ALIGNMENT)
             .checked_next_power_of_two()?
-            .checked_add(2 * ALLOCATION_ALIGNMENT)?;
+            .checked_add(ALLOCATION_ALIGNMENT)?
+            .checked_mul(2)?;
         let queue = self.freed.entry(length).or_default();
         let start = if queue.len() > QUARANTINE || (bytes >= LARGE && queue.len() > 1) {
             queue.pop_front()?
         } else {
             let start = Some(self.unused.start).filter(|_| length <= self.unused.len())?;
             self.unused.start += length;
-            let pages = start.next_multiple_of(PAGE)..self.unused.start.next_multiple_of(PAGE);
+            let pages = start.next_multiple_of(LARGE)..self.unused.start.next_multiple_of(LARGE);
             // SAFETY: these pages have never been used.
             (pages.is_empty() || unsafe { map(pages, READ_WRITE, libc::MAP_FIXED) }.is_ok())
                 .then_some(start)?

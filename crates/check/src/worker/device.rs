@@ -10,18 +10,11 @@ use outboard_device::{
 };
 use outboard_shadow::{ARENA, GUARD, disarm, rearm, set_unwritten, unwritten_runs};
 
-use super::{faults, state};
+use super::{faults, state, watched};
 use crate::copies::{for_each_copy, moved};
 use crate::talk::Action;
 
 pub struct Guarded(pub Box<dyn Device>);
-
-/// The program passes on what kernels print, so none of it may be left in a buffer.
-fn flushed<T>(outcome: T) -> T {
-    // SAFETY: a null stream means all of them.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-    outcome
-}
 
 /// Ends the worker unless the range is within a block. Outside the arena, a bad address faults by itself.
 fn require_inside(range: Range<usize>, action: Action) {
@@ -45,7 +38,7 @@ impl Device for Guarded {
     }
 
     fn load(&self, image: Load) -> Result<Module> {
-        flushed(self.0.load(image))
+        watched(|| self.0.load(image))
     }
 
     /// This process never exits in the usual way, so unloading an image is what runs its destructors.
@@ -54,12 +47,12 @@ impl Device for Guarded {
             // SAFETY: none of the image's kernels runs, now or later, and a second unloading does nothing.
             unsafe { self.unload(module) };
         }
-        flushed(Ok(()))
+        Ok(())
     }
 
     unsafe fn unload(&self, module: Module) {
         // SAFETY: passed on from the caller.
-        unsafe { self.0.unload(module) }
+        watched(|| unsafe { self.0.unload(module) })
     }
 
     fn variable(&self, module: Module, name: &CStr) -> Result<Option<Variable>> {
@@ -119,15 +112,15 @@ impl Device for Guarded {
         }
         let kernel =
             batch.ops.iter().any(|op| matches!(op, Op::Launch)).then_some(batch.launch.kernel.handle.0);
-        state().running.extend(kernel);
         // SAFETY: passed on from the caller.
-        let outcome = unsafe { self.0.submit(batch) };
-        let Some(kernel) = kernel else { return outcome };
+        let submit = || unsafe { self.0.submit(batch) };
+        let Some(kernel) = kernel else { return submit() };
+        state().running.push(kernel);
+        let outcome = watched(submit);
         let mut state = state();
         let index = state.running.iter().position(|&running| running == kernel).expect("it was added");
         state.running.remove(index);
-        drop(state);
-        flushed(outcome)
+        outcome
     }
 
     fn wait(&self, ticket: Ticket) -> Result<()> {

@@ -40,8 +40,8 @@ impl State {
     fn fault(&mut self, cause: Cause, action: Action, address: usize) -> Fault {
         let (code, place) = self.locator.culprit().unzip();
         // The threads of a team do not know their kernel, but its code is near its entry point.
-        let kernel = code
-            .and_then(|code| self.running.iter().copied().min_by_key(|entry| entry.abs_diff(code as u64)));
+        let kernel =
+            self.running.iter().copied().min_by_key(|entry| entry.abs_diff(code.unwrap_or(0) as u64));
         let block = self.arena.blame(address).map(|block| block.range.clone());
         Fault { cause, action, address, block, kernel, place }
     }

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use outboard_device::cpu::CpuBackend;
 use outboard_device::{Backend, Device, DeviceError, Result};
-use outboard_shadow::watch::Hooks;
+use outboard_shadow::watch::{Hooks, Watch};
 use outboard_shadow::{ARMED, FLAGGED, rearm, set_unwritten, unwritten_runs, written};
 use outboard_worker::Socket;
 use rangemap::RangeMap;
@@ -26,6 +26,7 @@ use crate::stack::Locator;
 use crate::talk::{Greeting, News, Question, decode, encode};
 
 static STATE: OnceLock<Mutex<State>> = OnceLock::new();
+static WATCH: OnceLock<&Watch> = OnceLock::new();
 static HOOKS: Hooks = Hooks { is_worker: true, suspect: faults::suspect, fault: faults::fatal };
 
 struct State {
@@ -45,6 +46,17 @@ fn state() -> MutexGuard<'static, State> {
     STATE.get().expect("`serve` comes first").lock().unwrap()
 }
 
+/// Runs the program's code. The program passes on what that prints, so none of it may stay in a buffer.
+fn watched<T>(work: impl FnOnce() -> T) -> T {
+    let watch = WATCH.get().expect("`serve` comes first");
+    (watch.follow)();
+    let outcome = work();
+    (watch.leave)();
+    // SAFETY: a null stream means all of them.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    outcome
+}
+
 /// Serves one device until its program has gone.
 pub fn serve(folder: &Folder, greeting: Greeting, socket: UnixStream) -> io::Result<()> {
     let Greeting { program, device, devices, thread_limit } = greeting;
@@ -59,13 +71,13 @@ pub fn serve(folder: &Folder, greeting: Greeting, socket: UnixStream) -> io::Res
     };
     STATE.get_or_init(|| Mutex::new(state));
     let watch = folder.start_watch(&HOOKS).map_err(io::Error::other)?;
+    WATCH.get_or_init(|| watch);
     let cpu = CpuBackend::new(1, Some(thread_limit))
         .start()
         .remove(0)
         .map_err(|cpu| io::Error::other(cpu.reason))?;
     let (transport, device) =
         (Arc::new(Socket::new(socket)?), Arc::new(device::Guarded(cpu)) as Arc<dyn Device>);
-    (watch.follow)();
     // SAFETY: a program that breaks the promises makes this process fault, which is what it is for.
     unsafe { outboard_worker::serve(transport, &[device], &answer) }
 }
@@ -80,7 +92,7 @@ fn answer(question: &[u8]) -> Result<Vec<u8>> {
         Question::Open(paths) => {
             for path in paths {
                 // SAFETY: the program has run this library's constructors too.
-                let library = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
+                let library = watched(|| unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) });
                 std::mem::forget(library.map_err(|cause| DeviceError::Failed(cause.to_string()))?);
             }
         }

@@ -104,7 +104,7 @@ pub fn host_overrun(
         .map_or_else(|| format!("the section at {:#x}", item.begin), |name| format!("'{name}'"));
     let allocation = match &object.storage {
         Storage::Heap => format!("its allocation on the host, a heap block of {} bytes", range.len()),
-        Storage::Static(name) => {
+        Storage::Variable(name) => {
             format!("its allocation on the host, the variable '{name}' of {} bytes", range.len())
         }
         Storage::Frame => "its allocation on the host, and its function's whole stack frame".into(),

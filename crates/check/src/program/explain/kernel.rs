@@ -34,12 +34,7 @@ impl Ledger {
             Action::Write => "writes",
             Action::Call => "calls",
         };
-        let actor = current.site.routine.unwrap_or(if fault.place.is_some() || fault.kernel.is_some() {
-            "a kernel"
-        } else {
-            "a copy"
-        });
-        let does = format!("{actor} {verb}");
+        let does = format!("{} {verb}", current.site.routine.unwrap_or("a kernel"));
         let (kind, variable, words) = match &data {
             Some(data) => {
                 let (kind, words) = self.in_data(fault, data, &does);
@@ -186,7 +181,7 @@ impl Ledger {
             Some((Storage::Heap, range)) => {
                 format!("byte {} of a heap block of {} bytes", address - range.start, range.len())
             }
-            Some((Storage::Static(name), range)) => format!("byte {} of '{name}'", address - range.start),
+            Some((Storage::Variable(name), range)) => format!("byte {} of '{name}'", address - range.start),
             _ => format!("{address:#x}"),
         };
         let kind = if object.is_some() || Reader::default().word(address / WORD * WORD).is_some() {
@@ -244,7 +239,9 @@ impl Ledger {
         } else {
             "whose data was never mapped"
         };
-        let Some((_, offset, data)) = holders.into_iter().min_by_key(|&(value, ..)| address.abs_diff(value))
+        let Some((_, offset, data)) = holders
+            .into_iter()
+            .min_by_key(|&(value, _, data)| (address.abs_diff(value), data.made != current.site))
         else {
             let message = match kind {
                 Kind::UnmappedPointer => format!("{does} {target}, through a host pointer {lack}"),
@@ -259,7 +256,9 @@ impl Ledger {
         );
         let holder = without_section(data.item());
         let fix = match data.host.len() {
-            WORD if data.origin != Origin::Mapped => format!("Add 'map({holder}[:length])'."),
+            WORD if !holder.contains(['.', '%']) => format!(
+                "Map what it leads to, with 'map({holder}[:length])' or 'map({holder}.member[:length])'."
+            ),
             _ => format!(
                 "A map copies pointers, not what they lead to. Add a clause such as 'map({holder}.member[:length])' or 'map({holder}[i][:length])', or declare a mapper."
             ),

@@ -3,35 +3,17 @@
 mod host;
 mod kernel;
 
-use outboard_runtime::MapFlags;
-use outboard_runtime::event::Mapping;
-
 use super::ledger::{Data, Ledger, Origin, Site};
-use super::observer;
-use crate::finding::{Finding, Kind};
+use super::names::without_section;
+use crate::finding::{Finding, Kind, Place};
 pub use host::*;
 
-/// The clause's spelling. The entry that spans a structure's members may have none, so theirs is taken.
-pub fn name_of(mapping: &Mapping) -> Option<String> {
-    mapping.name.name().or_else(|| {
-        let current = observer::current()?;
-        let members = current
-            .items
-            .iter()
-            .filter(|item| !item.has(MapFlags::LITERAL) && mapping.host.contains(&item.begin));
-        members.into_iter().find_map(|item| item.name.name())
-    })
-}
-
-/// `grid.cells` for `grid.cells[0:n]`.
-fn without_section(name: &str) -> &str {
-    let mut depth = 0;
-    let opens = name.rfind(|letter| {
-        depth += i32::from(letter == ']') - i32::from(letter == '[');
-        depth == 0
-    });
-    opens.filter(|_| name.ends_with(']')).map_or(name, |at| &name[..at])
-}
+const IN_FORTRAN: [(&str, &str); 4] = [
+    ("[first:length]", "(first:last)"),
+    ("[i][:length]", "(i)%member"),
+    (".member", "%member"),
+    ("[:length]", ""),
+];
 
 impl Data {
     /// What to write in a clause.
@@ -41,8 +23,14 @@ impl Data {
 }
 
 impl Ledger {
+    /// Without the file's folder, which the finding's own place gives.
     fn at(&mut self, site: &Site) -> String {
-        self.place(site).unwrap_or_default().to_string()
+        let place = self.place(site).unwrap_or_default();
+        Place {
+            file: place.file.as_deref().and_then(|file| file.rsplit('/').next()).map(Into::into),
+            ..place
+        }
+        .to_string()
     }
 
     /// As the subject or object of a sentence.
@@ -68,20 +56,17 @@ impl Ledger {
         (message, fix): (String, String),
     ) -> Finding {
         let variable = data.and_then(|data| data.name.as_deref()).map(Into::into);
-        Finding {
-            device: Some(device),
-            variable,
-            construct: self.place(site),
-            ..Finding::new(kind, message, fix)
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn takes_off_only_the_last_section() {
-        let names = ["a", "a[0:n]", "rows[i[2]].cells[:n[0]]", "a[1].b", "]"];
-        assert_eq!(names.map(super::without_section), ["a", "a", "rows[i[2]].cells", "a[1].b", "]"]);
+        let construct = self.place(site);
+        let extension = construct
+            .as_ref()
+            .and_then(|place| place.file.as_ref()?.rsplit_once('.'))
+            .map(|(_, extension)| extension);
+        let spellings = if extension.is_some_and(|extension| extension.starts_with(['f', 'F'])) {
+            &IN_FORTRAN[..]
+        } else {
+            &[]
+        };
+        let fix = spellings.iter().fold(fix, |fix, (in_c, in_fortran)| fix.replace(in_c, in_fortran));
+        Finding { device: Some(device), variable, construct, ..Finding::new(kind, message, fix) }
     }
 }
