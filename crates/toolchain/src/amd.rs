@@ -17,6 +17,9 @@ const PLACES: [&str; 3] = ["amdgcn/bitcode", "lib/amdgcn/bitcode", "."];
 const ABI_FILE: &str = "oclc_abi_version_600.bc";
 const ABI_IR: &str = "@__oclc_ABI_version = linkonce_odr protected addrspace(4) constant i32 600\n";
 
+/// Settings that older math libraries read, and that clang no longer links.
+const OLD_SWITCHES: [&str; 2] = ["oclc_daz_opt_off.bc", "oclc_correctly_rounded_sqrt_on.bc"];
+
 impl Setup<'_> {
     fn amd_names(&self) -> impl Iterator<Item = &str> {
         self.request.archs.iter().filter_map(|arch| match arch {
@@ -70,6 +73,9 @@ impl Setup<'_> {
             }
         })?;
         self.flags.both.push(format!("--rocm-device-lib-path={folder}"));
+        for file in OLD_SWITCHES.iter().filter(|file| installed.join(file).exists()) {
+            self.link_with(TRIPLE, format!("{folder}/{file}"));
+        }
         Ok(())
     }
 }

@@ -1,12 +1,12 @@
 //! Finds the parts of NVIDIA's toolkit that clang needs.
 
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::{NVPTX_IR, Setup};
+use crate::{Compiler, NVPTX_IR, Setup};
 
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
 
@@ -17,6 +17,8 @@ const PARTS: [(&str, &[&str]); 4] = [
     ("nvvm/libdevice/libdevice.10.bc", &["lib/nvidia-cuda-toolkit/libdevice/libdevice.10.bc"]),
     ("include/cuda.h", &["targets/x86_64-linux/include/cuda.h"]),
 ];
+
+const ASSEMBLER: &str = include_str!("ptxas.sh");
 
 const ADVICE: &str = "Install the CUDA toolkit and put its bin folder on PATH, or get just these parts:
     pip install --no-deps --target ~/cuda 'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*' 'nvidia-cuda-runtime==13.0.*'
@@ -54,22 +56,29 @@ impl Setup<'_> {
                 "building for NVIDIA GPUs needs ptxas, nvlink, libdevice and cuda.h, but {cause}\n  {ADVICE}"
             )
         })?;
-        let cuda = self.cache.folder("cuda", &parts, |folder| {
+        let cuda = self.cache.folder("cuda", (&parts, ASSEMBLER), |folder| {
             PARTS.iter().zip(&parts).try_for_each(|((place, _), part)| {
                 let link = folder.join(place);
                 fs::create_dir_all(link.parent().unwrap_or(folder))?;
-                Ok(symlink(part, link)?)
-            })
+                symlink(part, link)
+            })?;
+            let ptxas = folder.join("bin/ptxas");
+            fs::rename(&ptxas, ptxas.with_extension("real"))?;
+            fs::write(&ptxas, ASSEMBLER)?;
+            Ok(fs::set_permissions(ptxas, fs::Permissions::from_mode(0o755))?)
         })?;
         self.link_bitcode(TRIPLE, NVPTX_IR)?;
-        // It keeps the PTX in the image, for profilers and the test driver, and changes no code.
-        self.flags.clang.push("-gline-tables-only".into());
         self.flags.clang.extend([
             format!("--cuda-path={cuda}"),
             "-foffload-lto".into(),
             "-Wno-unknown-cuda-version".into(),
         ]);
-        self.flags.flang.push(format!("-B{cuda}/bin"));
+        // flang has no flag that names the toolkit.
+        ensure!(
+            self.request.compiler != Some(Compiler::Flang) || which::which("ptxas").is_ok(),
+            "flang needs ptxas on PATH\n  export PATH={:?}:$PATH",
+            parts[0].parent().unwrap_or(&parts[0])
+        );
         Ok(())
     }
 }

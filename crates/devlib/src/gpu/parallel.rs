@@ -92,9 +92,13 @@ unsafe fn hand_to_workers(wrapper: Opaque, words: *const Opaque, count: usize) {
 export! {
     fn __kmpc_parallel_60(
         _: Opaque, _: i32, condition: i32, request: i32, _: i32,
-        body: Opaque, wrapper: Opaque, words: *const Opaque, count: usize, _: i32,
+        body: Opaque, wrapper: Opaque, words: *const Opaque, count: usize, is_strict: i32,
     ) {
         let part = enter(condition, request, !wrapper.is_null());
+        if is_strict != 0 && condition != 0 && request > state::thread_in_team().count as i32 {
+            let numbers = [request as u64, state::thread_in_team().count.into()];
+            platform::fail(c"a region asks for %lu threads with 'strict', and can have %lu", numbers);
+        }
         // The one place for the call, which keeps the inlined code small.
         match part {
             Part::Nested(..) | Part::Member => {
