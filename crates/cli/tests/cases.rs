@@ -105,7 +105,9 @@ fn main() -> Result<std::process::ExitCode> {
             for (seed, case) in cases.iter().filter(|case| case.suits(&compiler)).enumerate() {
                 let (compiler, mut runner) = (compiler.clone(), runner.clone());
                 runner.environment.push((seed_name.into(), seed.to_string().into()));
-                runner.environment.extend(case.needs_unified_memory().then(|| ("HSA_XNACK".into(), "1".into())));
+                runner
+                    .environment
+                    .extend(case.needs_unified_memory().then(|| ("HSA_XNACK".into(), "1".into())));
                 trials.push(trial(format!("{name}::{folder}"), case, &runner, move |case, folder| {
                     case.build(&compiler, folder)
                 }));

@@ -156,7 +156,7 @@ impl Driver {
     }
 
     /// Every figure that tests can ask for, by name.
-    pub fn counters(&self) -> [(&'static str, u64); 15] {
+    pub fn counters(&self) -> [(&'static str, u64); 16] {
         let allocations = self.space.allocations();
         let of_kind =
             |test: fn(Kind) -> bool| allocations.iter().filter(move |allocation| test(allocation.kind));
@@ -175,6 +175,7 @@ impl Driver {
             ("abandoned", self.tally.abandoned.load(Relaxed)),
             ("overlaps", self.tally.overlaps.load(Relaxed)),
             ("kernel_overlaps", self.tally.kernel_overlaps.load(Relaxed)),
+            ("instructions", outboard_gpusim::Execution::instructions_so_far()),
             ("faults", self.tally.faults.load(Relaxed)),
         ]
     }

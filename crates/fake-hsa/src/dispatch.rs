@@ -1,6 +1,6 @@
 //! Holds a dispatch packet and its arguments against the code object, and runs the kernel.
 
-use std::fmt::Write;
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
@@ -113,31 +113,44 @@ impl Arguments {
         &self.bytes[argument.offset..][..argument.bytes]
     }
 
-    /// Checks the hidden ones, and describes all in a way that does not depend on where memory lies.
-    fn check(&self, driver: &Driver, kernel: &KernelMetadata, shape: &Shape) -> Result<String> {
-        let mut description = String::new();
-        for argument @ Argument { kind, .. } in &kernel.arguments {
-            let value =
-                self.of(argument).iter().take(8).rfold(0, |value, &byte| value << 8 | u64::from(byte));
-            let is_pointer = driver.space.is_device_address(value) || driver.space.find(value).is_some();
-            let axis = || usize::from(kind.ends_with('y')) + 2 * usize::from(kind.ends_with('z'));
-            let due = match kind.strip_prefix("hidden_") {
-                Some(name) if name.starts_with("block_count_") => shape.teams[axis()].into(),
-                Some(name) if name.starts_with("group_size_") => shape.threads[axis()].into(),
-                Some("grid_dims") => shape.dimensions.into(),
-                Some("dynamic_lds_size") => shape.dynamic_bytes.into(),
-                // Remainders, offsets, and the buffers of services that are not on offer.
-                Some(name) if name != "none" && !is_pointer => 0,
-                _ => value,
+    /// `None` for an address, since those differ from run to run.
+    fn number(&self, driver: &Driver, argument: &Argument) -> Option<u64> {
+        let value = self.of(argument).iter().take(8).rfold(0, |value, &byte| value << 8 | u64::from(byte));
+        let is_address = value > u32::MAX.into()
+            && (driver.space.is_device_address(value) || driver.space.find(value).is_some());
+        (!is_address).then_some(value)
+    }
+
+    fn check_hidden(&self, driver: &Driver, kernel: &KernelMetadata, shape: &Shape) -> Result<()> {
+        for argument in &kernel.arguments {
+            let Some(name) = argument.kind.strip_prefix("hidden_").filter(|&name| name != "none") else {
+                continue;
             };
-            require!(value == due, InvalidArgument, "{kind} is {value:#x}, and should be {due:#x}");
-            let _ = if is_pointer {
-                write!(description, " {kind}=memory")
-            } else {
-                write!(description, " {kind}={value:#x}")
+            let (value, axis) = (
+                self.number(driver, argument),
+                usize::from(name.ends_with('y')) + 2 * usize::from(name.ends_with('z')),
+            );
+            let due = match name {
+                _ if name.starts_with("block_count_") => shape.teams[axis],
+                _ if name.starts_with("group_size_") => shape.threads[axis],
+                "grid_dims" => shape.dimensions.into(),
+                "dynamic_lds_size" => shape.dynamic_bytes,
+                // The buffer of some service.
+                _ if value.is_none() => continue,
+                _ => 0,
             };
+            require!(value == Some(due.into()), InvalidArgument, "hidden_{name} should be {due}");
         }
-        Ok(description)
+        Ok(())
+    }
+
+    fn describe(&self, driver: &Driver, kernel: &KernelMetadata) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            kernel.arguments.iter().try_for_each(|argument| match self.number(driver, argument) {
+                Some(value) => write!(f, " {}={value:#x}", argument.kind),
+                None => write!(f, " {}=address", argument.kind),
+            })
+        })
     }
 }
 
@@ -204,10 +217,11 @@ pub fn prepare(
             Dispatch { header, setup, private_segment_size, group_segment_size, .. },
             Shape { teams, threads, .. },
         ) = (packet, &shape);
+        arguments.check_hidden(driver, &kernel.metadata, &shape)?;
         HARNESS.log(format_args!(
             "# dispatch {} teams={teams:?} threads={threads:?} header={header:#x} setup={setup} private={private_segment_size} group={group_segment_size}{}",
             kernel.metadata.name,
-            arguments.check(driver, &kernel.metadata, &shape)?
+            arguments.describe(driver, &kernel.metadata)
         ));
         Result::Ok((launch(driver, &queue, &kernel, &shape, &arguments)?, arguments))
     };

@@ -12,7 +12,7 @@ use crate::report;
 use crate::runtime::{Policy, Registry, Runtime};
 use crate::settings::Settings;
 
-pub(crate) const MAX_DEVICES: usize = 256;
+pub(crate) const MAX_DEVICES: usize = 2048;
 
 /// `omp_initial_device`.
 const INITIAL_DEVICE: i64 = -1;
@@ -170,6 +170,9 @@ impl Runtime {
             let (info, meets) = (device.info(), self.meets_requirements(&**device));
             let lack = match meets {
                 true => "",
+                false if info.is_remote() => {
+                    ", which is remote, and the program requires unified shared memory"
+                }
                 false if info.architecture.contains("xnack-") => {
                     ", which has unified shared memory only with HSA_XNACK=1"
                 }

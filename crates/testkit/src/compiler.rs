@@ -78,6 +78,14 @@ impl Compiler {
         })
     }
 
+    /// As [`Self::nvidia`] for sm_90, and for these AMD processors too, with no math library.
+    pub fn amd19(processors: &[impl AsRef<str>]) -> Result<Self> {
+        let mut compiler = Self::nvidia(Release::Cuda13, &[90])?;
+        compiler.flags.extend(processors.iter().map(|name| format!("--offload-arch={}", name.as_ref())));
+        compiler.flags.extend(["-nogpulib", "-foffload-lto", "-lomptarget.devicertl"].map(String::from));
+        Ok(compiler)
+    }
+
     /// The caller adds the optimisation level, the libraries and the output.
     pub fn command(&self, source: &Path) -> Command {
         let is_fortran = source.extension().is_some_and(|extension| extension == "f90");

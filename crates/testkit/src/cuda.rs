@@ -66,15 +66,19 @@ impl Toolkit {
 
 /// Builds the test driver, and gives a folder for `LD_LIBRARY_PATH` with `libcuda.so` and `libcuda.so.1`.
 pub fn test_driver() -> Result<PathBuf> {
+    build_driver("cuda", "libcuda.so")
+}
+
+pub(crate) fn build_driver(kind: &str, file: &str) -> Result<PathBuf> {
     let cargo = std::env::var_os("CARGO").unwrap_or("cargo".into());
     let mut build = Command::new(cargo);
     build
-        .args(["build", "--release", "--package", "outboard-fake-cuda", "--target-dir"])
+        .args(["build", "--release", "--package", &format!("outboard-fake-{kind}"), "--target-dir"])
         .arg(target_folder());
     succeed(build.current_dir(workspace()))?;
-    ensure_folder("test-driver", |folder, _| {
-        symlink("../../release/libfake_cuda.so", folder.join("libcuda.so.1"))?;
-        Ok(symlink("libcuda.so.1", folder.join("libcuda.so"))?)
+    ensure_folder(&format!("{kind}-test-driver"), |folder, _| {
+        symlink(format!("../../release/libfake_{kind}.so"), folder.join(format!("{file}.1")))?;
+        Ok(symlink(format!("{file}.1"), folder.join(file))?)
     })
 }
 

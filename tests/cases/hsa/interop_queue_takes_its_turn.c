@@ -22,6 +22,8 @@ int main(void) {
   omp_interop_t object = omp_interop_none;
   char name[64];
   int token, may_end = 0;
+#pragma omp target update to(token) device(1)
+  long signals = COUNTER("signals");
 #pragma omp interop init(target, targetsync : object) device(1)
   assert(omp_get_interop_int(object, omp_ipr_fr_id, NULL) == 7 && omp_get_interop_int(object, omp_ipr_vendor, NULL) == 1);
   hsa_agent_t *agent = omp_get_interop_ptr(object, omp_ipr_device, NULL);
@@ -45,5 +47,5 @@ int main(void) {
 #pragma omp interop destroy(object) depend(inout : token)
     assert(is_done(done));
   }
-  assert(COUNTER("queues") == 0 && COUNTER("signals") == 2);
+  assert(COUNTER("queues") == 0 && COUNTER("signals") == signals + 2);
 }

@@ -15,7 +15,7 @@ use crate::{
     Measured, MemoryKind, Module, Native, Op, Phase, Result, Ticket, Variable,
 };
 
-/// The variable in which a device library wants the address and the size of its heap.
+/// The variable in which LLVM 19's device library wants the address and the size of its heap.
 const HEAP_SYMBOL: &CStr = c"__omp_rtl_device_memory_pool";
 
 pub struct HsaDevice(pub &'static Gpu);
@@ -37,7 +37,6 @@ impl HsaDevice {
         })?;
         executable.heap.get_or_init(|| heap);
         let ops = vec![
-            Op::Fill { to: heap, value: 0, bytes },
             Op::Write { to: record.address, value: heap },
             Op::Write { to: record.address + 8, value: bytes as u64 },
         ];

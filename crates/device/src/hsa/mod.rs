@@ -32,7 +32,7 @@ const KIND: &str = "hsa";
 pub struct HsaBackend {
     /// For each thread of a kernel whose stack the compiler could not bound.
     pub stack_bytes: usize,
-    /// For `malloc`, in each image that can call it.
+    /// For `malloc`, in each image with LLVM 19's device library, which never reuses what is freed.
     pub heap_bytes: usize,
     /// The most hardware queues that lanes share, and the packets in each.
     pub queues: u32,
@@ -43,7 +43,13 @@ pub struct HsaBackend {
 
 impl Default for HsaBackend {
     fn default() -> Self {
-        Self { stack_bytes: 16 << 10, heap_bytes: 64 << 20, queues: 4, queue_packets: 512, teams_per_unit: 4 }
+        Self {
+            stack_bytes: 16 << 10,
+            heap_bytes: 512 << 20,
+            queues: 4,
+            queue_packets: 512,
+            teams_per_unit: 4,
+        }
     }
 }
 

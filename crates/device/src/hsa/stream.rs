@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::api::*;
 use super::chain::{Chain, Engine, Link};
 use super::gpu::Gpu;
 use super::kernel::Entry;
 use super::queue::{Packet, PacketQueue, header};
 use super::session::Session;
+use super::transfer::Transfer;
 use crate::staging::{self, Marker, Rows};
 use crate::{DeviceAddress, Launch, Result, Route};
 
@@ -45,6 +48,8 @@ pub struct Stream {
     pub(super) chain: Chain,
     /// For what cannot be done directly: see `transfer`.
     pub(super) relay: Buffer,
+    /// Copies that follow the kernel, if they must not be issued until it is complete.
+    pub(super) postponed: Option<SmallVec<[Transfer; 1]>>,
     arguments: Buffer,
     /// The usual queue and the cooperative one, each taken on first use.
     queues: [Option<Arc<PacketQueue>>; 2],
@@ -65,7 +70,18 @@ fn slot(marker: Marker) -> usize {
 impl Stream {
     pub fn new(gpu: &'static Gpu) -> Self {
         let (relay, arguments, queues, kernel, markers, alias, locked) = Default::default();
-        Self { gpu, chain: Chain::new(gpu), relay, arguments, queues, kernel, markers, alias, locked }
+        Self {
+            gpu,
+            chain: Chain::new(gpu),
+            relay,
+            postponed: None,
+            arguments,
+            queues,
+            kernel,
+            markers,
+            alias,
+            locked,
+        }
     }
 
     fn queue(&mut self, is_cooperative: bool) -> Result<()> {
@@ -78,7 +94,7 @@ impl Stream {
         Ok(())
     }
 
-    fn kernel_name(&self) -> Option<&'static str> {
+    pub(super) fn kernel_name(&self) -> Option<&'static str> {
         self.kernel.map(|entry| &*entry.metadata.name)
     }
 }
@@ -87,6 +103,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         // This waits for what a failed batch has left in flight. Only a lost GPU keeps it from doing so.
         self.chain.stop_timing();
+        self.postponed = None;
         let _ = staging::Queue::synchronize(self);
         self.relay.release(self.gpu);
         self.arguments.release(self.gpu);
@@ -161,6 +178,8 @@ impl staging::Queue for Stream {
         }
         entry.running.fetch_add(1, Relaxed);
         self.kernel = Some(entry);
+        // A copy engine works in order, so a copy that waited in it would hold up those of other threads.
+        self.postponed = (launch.is_deferred || self.has_rivals()).then(SmallVec::new);
         self.chain.append(Engine::Queue, |Link { after, done }| {
             let barrier = Barrier {
                 header: header(HSA_PACKET_TYPE_BARRIER_AND, false),
@@ -178,7 +197,10 @@ impl staging::Queue for Stream {
         match marker {
             Marker::Start => self.chain.start_timing()?,
             Marker::Stop => {}
-            _ => self.markers[slot(marker)] = self.chain.end(),
+            _ => {
+                self.catch_up()?;
+                self.markers[slot(marker)] = self.chain.end();
+            }
         }
         Ok(())
     }
@@ -188,6 +210,7 @@ impl staging::Queue for Stream {
     }
 
     fn synchronize(&mut self) -> Result<()> {
+        self.catch_up()?;
         self.chain.drain(self.kernel_name())?;
         self.markers = [0; 3];
         if let Some(entry) = self.kernel.take() {

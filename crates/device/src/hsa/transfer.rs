@@ -17,6 +17,10 @@ const WORD: u64 = 4;
 /// Below this, a copy from the host is as quick as a fill, and does not make the host wait.
 const SMALLEST_FILL: u64 = 64 << 10;
 
+/// An address, with the agent whose memory it is.
+type Place = (u64, Handle);
+pub type Transfer = (Place, Place, usize);
+
 /// One side of a rectangle: the aligned start and the pitch, and the offset of the first byte.
 fn side(address: u64, pitch: usize) -> (Pitched, Dim3) {
     (
@@ -26,13 +30,11 @@ fn side(address: u64, pitch: usize) -> (Pitched, Dim3) {
 }
 
 impl Stream {
-    /// Each side is an address with the agent whose memory it is.
-    pub(super) fn copy_between(
-        &mut self,
-        to: (u64, Handle),
-        from: (u64, Handle),
-        bytes: usize,
-    ) -> Result<()> {
+    pub(super) fn copy_between(&mut self, to: Place, from: Place, bytes: usize) -> Result<()> {
+        if let Some(postponed) = &mut self.postponed {
+            postponed.push((to, from, bytes));
+            return Ok(());
+        }
         let driver = self.gpu.driver;
         self.chain.append(Engine::Copier, |link| {
             let (count, after) = link.dependences();
@@ -46,7 +48,14 @@ impl Stream {
         })
     }
 
-    fn relay(&mut self) -> Result<(u64, Handle)> {
+    /// Waits for the kernel, if copies are postponed until then, and issues them.
+    pub(super) fn catch_up(&mut self) -> Result<()> {
+        let Some(postponed) = self.postponed.take() else { return Ok(()) };
+        self.chain.wait(self.chain.end(), self.kernel_name())?;
+        postponed.into_iter().try_for_each(|(to, from, bytes)| self.copy_between(to, from, bytes))
+    }
+
+    fn relay(&mut self) -> Result<Place> {
         let host = self.gpu.agent.host;
         Ok((self.relay.reserve(self.gpu, host.pool, RELAY_BYTES)?, host.agent))
     }
@@ -97,6 +106,7 @@ impl Stream {
         from: u64,
         Rows { width, rows }: Rows,
     ) -> Result<()> {
+        self.catch_up()?;
         let suits = |sets: usize, start: u64, stride: usize| {
             let fits =
                 |set: usize| ((start + (set * stride) as u64) % WORD) as usize + width <= sets * stride;

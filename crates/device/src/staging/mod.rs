@@ -239,7 +239,7 @@ impl<Q: Queue> Lane<Q> {
         if route == Route::DeviceToDevice || self.queue.is_pinned(host..host + bytes) {
             return self.queue.copy(route, to, from, bytes);
         }
-        let piece = (bytes / 4).clamp(SMALLEST_PIECE, ring::LARGEST_HALF);
+        let piece = bytes.div_ceil(4).clamp(SMALLEST_PIECE, ring::LARGEST_HALF);
         for at in (0..bytes).step_by(piece) {
             let shape = Shape::contiguous(piece.min(bytes - at));
             // SAFETY: passed on from the caller.

@@ -17,6 +17,7 @@ const VENDOR_NAME: i32 = 1;
 const FEATURE: i32 = 2;
 const WORKGROUP_MAX_DIM: i32 = 7;
 const GRID_MAX_SIZE: i32 = 10;
+const NODE: i32 = 16;
 const CHIP_ID: i32 = 0xA000;
 const MEMORY_PROPERTIES: i32 = 0xA114;
 
@@ -62,7 +63,7 @@ fn gpu_attribute(gpu: &Gpu, attribute: i32, value: Out) -> Result<()> {
         HSA_AGENT_INFO_QUEUE_MIN_SIZE => value.put(*QUEUE_SIZES.start()),
         HSA_AGENT_INFO_QUEUE_MAX_SIZE => value.put(*QUEUE_SIZES.end()),
         HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT => value.put(COMPUTE_UNITS),
-        HSA_AMD_AGENT_INFO_DRIVER_NODE_ID => value.put(gpu.number as u32 + 1),
+        NODE | HSA_AMD_AGENT_INFO_DRIVER_NODE_ID => value.put(gpu.number as u32 + 1),
         HSA_AMD_AGENT_INFO_MAX_WAVES_PER_CU => value.put(32u32),
         HSA_AMD_AGENT_INFO_NUM_SIMDS_PER_CU => value.put(gpu.wavefront() / 16),
         HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY => value.put(NANOSECONDS),
