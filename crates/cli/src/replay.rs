@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
@@ -149,7 +149,10 @@ fn replay(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report>
     let Report { times, grid: [teams, threads], .. } = &report;
     let mut text = format!("{}: {:.3?}", title(recorded), times[0]);
     if times.len() > 1 {
-        text += &format!(" (best of {}, median {:.3?})", times.len(), times[times.len() / 2]);
+        text += &format!(", best of {}, median {:.3?}", times.len(), times[times.len() / 2]);
+    }
+    if let Some(outcome) = &recorded.outcome {
+        text += &format!(" (recorded: {:.3?})", Duration::from_nanos(outcome.nanoseconds));
     }
     if *teams > 0 {
         text += &format!(" with {teams} x {threads} threads");
@@ -189,7 +192,7 @@ fn replay(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report>
     Ok(report)
 }
 
-/// Gives the report of the best candidate.
+/// Gives the report of the best candidate, unless even the recorded geometry gives another result.
 fn tune(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report> {
     ensure!(recorded.after().is_some(), "it cannot be tuned, since the recording holds no result to match");
     let start = Instant::now();
@@ -233,5 +236,5 @@ fn tune(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report> {
     let gain = baseline.times[0].as_secs_f64() / best.times[0].as_secs_f64().max(1e-9);
     let gain = if gain >= 1.005 { format!("{gain:.2} times as fast as") } else { "no faster than".into() };
     say(format_args!("  best of {matched}: {clauses}: {:.3?}, {gain} the recorded geometry", best.times[0]));
-    Ok(best)
+    Ok(if baseline.is_verified() { best } else { baseline })
 }

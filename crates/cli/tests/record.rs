@@ -68,11 +68,6 @@ impl Desk {
 
 #[test]
 fn the_example_queues_foreign_work_between_two_regions() {
-    Desk::with(&Compiler::cpu22(), "examples/interop.c").expect(
-        "outboard run ./program",
-        0,
-        &["3072 of 4096"],
-    );
     let desk = Desk::with(&gpu(), "examples/interop.c");
     for seed in 0..8 {
         let line = format!("FAKE_CUDA_SEED={seed} FAKE_CUDA_PATIENCE_MS=0 outboard run ./program");

@@ -19,6 +19,7 @@ static int twice(int x) { return 2 * x; }
 static int thrice(int x) { return 3 * x; }
 int (*steps[2])(int) = {twice, thrice};
 int table[4] = {1, 2, 3, 4}, *cursor = &table[1];
+const int ones[2] = {1, 1};
 #pragma omp end declare target
 
 enum { LISTS = 8, FAR = 1 << 22 };
@@ -40,7 +41,7 @@ static void pointers(void) {
 #pragma omp target map(odd, odd.far[FAR : 2]) firstprivate(private)
   odd.far[FAR + 1] = private[4]++ + *cursor++;
 #pragma omp target map(all[FAR : 2])
-  all[FAR] = steps[odd.tag](*cursor), steps[0] = steps[1];
+  all[FAR] = steps[ones[odd.tag]](*cursor), steps[0] = steps[1];
   assert(all[FAR] == 9 && all[FAR + 1] == 7);
 }
 

@@ -38,22 +38,15 @@ pub fn map_at(start: usize, bytes: usize) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Gives a mapping a greater length, at a new address, without copying it.
+/// Gives a mapping a greater length, perhaps at a new address, without copying it.
 ///
 /// # Safety
-/// The start and the old length are those of one [`map_huge`], and nothing else uses the range.
+/// The start and the old length are those of one [`map_huge`] or `grow`, and nothing else uses the range.
 pub unsafe fn grow(start: usize, old_bytes: usize, new_bytes: usize) -> Option<usize> {
-    let moved = map_huge(new_bytes)?;
-    // SAFETY: the old pages take the place of the start of the new mapping.
-    unsafe {
-        if libc::mremap(start as _, old_bytes, new_bytes, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, moved)
-            == libc::MAP_FAILED
-        {
-            unmap(moved, new_bytes);
-            return None;
-        }
-    }
-    Some(moved)
+    // No address is named: UCX, which MPI libraries load, replaces this function with one that drops it.
+    // SAFETY: passed on from the caller.
+    let moved = unsafe { libc::mremap(start as _, old_bytes, new_bytes, libc::MREMAP_MAYMOVE) };
+    (moved != libc::MAP_FAILED).then_some(moved as usize)
 }
 
 /// # Safety

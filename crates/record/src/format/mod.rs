@@ -154,6 +154,7 @@ pub struct HostSettings {
     pub threads: u32,
     pub teams: u32,
     pub threads_per_team: u32,
+    pub thread_limit: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -164,6 +164,7 @@ impl RecordingDevice {
             described.host = Some(HostSettings {
                 threads: if may_fork || launch.is_deferred { (omp.omp_get_max_threads)() as u32 } else { 1 },
                 teams: (omp.omp_get_max_teams)() as u32,
+                thread_limit: (omp.omp_get_thread_limit)() as u32,
                 threads_per_team: (omp.omp_get_teams_thread_limit)() as u32,
             });
             described.libraries.extend(library_at(omp.omp_get_level as usize));

@@ -1,5 +1,7 @@
 //! Lists the live blocks of a device.
 
+use std::collections::BTreeMap;
+
 use outboard_device::{Device, DeviceAddress};
 use outboard_runtime::{Context, HeapView, Result, Runtime};
 
@@ -33,7 +35,13 @@ impl Live<'_> {
                 blocks.push(Block::new(range, if is_scratch { Role::Scratch } else { Role::Data }, None));
             }
         }
-        blocks.extend(self.runtime.mapped_data(self.context).into_iter().map(|data| Block {
+        // What the image holds is listed already, or is constant.
+        let parts = self.layout.landmarks.iter().filter(|landmark| landmark.bytes > 0);
+        let image: BTreeMap<_, _> = parts.map(|part| (part.address, part.address + part.bytes)).collect();
+        let is_in_image =
+            |address| image.range(..=address).next_back().is_some_and(|(_, &end)| address < end);
+        let mapped = self.runtime.mapped_data(self.context).into_iter();
+        blocks.extend(mapped.filter(|data| !is_in_image(data.range.start)).map(|data| Block {
             base: Some(data.base).filter(|base| !data.range.contains(base)),
             ..Block::new(data.range, Role::Data, data.name)
         }));

@@ -77,6 +77,12 @@ impl Relocation {
             }
         }
         self.spans[0].sort_by_key(|(range, _)| range.start);
+        if launch.host.is_none() {
+            // On a GPU, a pointer variable is a landmark only for the function that it may name.
+            let mut exact = std::mem::take(&mut self.exact);
+            exact.retain(|&address, _| self.find(address).is_none());
+            self.exact = exact;
+        }
         for block in &launch.before.blocks {
             if let Some(base) = block.base {
                 let shift = self.shift(block.address);
@@ -96,15 +102,16 @@ impl Relocation {
 
     /// What is added to an address in a block, or just past its end.
     pub fn shift(&self, address: u64) -> u64 {
+        self.find(address).unwrap_or(0)
+    }
+
+    fn find(&self, address: u64) -> Option<u64> {
         let find = |spans: &Vec<Span>, slack| {
             let (range, shift) =
                 spans[..spans.partition_point(|(range, _)| range.start <= address)].last()?;
             (address < range.end + slack).then_some(*shift)
         };
-        [0, 1]
-            .into_iter()
-            .find_map(|slack| self.spans.iter().find_map(|spans| find(spans, slack)))
-            .unwrap_or(0)
+        [0, 1].into_iter().find_map(|slack| self.spans.iter().find_map(|spans| find(spans, slack)))
     }
 
     pub fn address(&self, recorded: u64) -> u64 {

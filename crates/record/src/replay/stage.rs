@@ -111,7 +111,7 @@ impl<'a> Stage<'a> {
                 );
             }
             // SAFETY: each block has been given memory, or lies in the image.
-            anyhow::Ok(unsafe { device.run(batch)? })
+            unsafe { device.run(batch) }.map_err(anyhow::Error::from)
         })?;
         if let Some(heap) = &launch.heap {
             // SAFETY: all of the heap has been given memory.

@@ -22,15 +22,17 @@ static CLAUSES: OnceLock<Clauses> = OnceLock::new();
 /// # Safety
 /// The process has only this thread.
 pub unsafe fn prepare(launch: &Launch, host: &HostSettings, clauses: Clauses) -> Result<u32> {
-    let threads = clauses.threads.unwrap_or(host.threads);
+    let threads = clauses.threads.unwrap_or(host.threads.min(launch.limits.threads));
     let total = clauses.teams.unwrap_or(1).saturating_mul(clauses.threads.unwrap_or(1));
     ensure!(total <= MOST_THREADS, "the CPU device can have {MOST_THREADS} threads in all, not {total}");
     let limit = launch.limits.threads.max(total);
+    let is_as_recorded = clauses == Clauses::default();
     for (name, value) in [
         ("OMP_NUM_THREADS", threads),
         ("OMP_NUM_TEAMS", clauses.teams.unwrap_or(host.teams)),
         ("OMP_TEAMS_THREAD_LIMIT", clauses.threads.unwrap_or(host.threads_per_team)),
-        ("KMP_TEAMS_THREAD_LIMIT", if clauses == Clauses::default() { 0 } else { limit }),
+        ("OMP_THREAD_LIMIT", if is_as_recorded && host.thread_limit < limit { host.thread_limit } else { 0 }),
+        ("KMP_TEAMS_THREAD_LIMIT", if is_as_recorded { 0 } else { limit }),
         ("OMP_STACKSIZE", launch.limits.stack_bytes.map_or(0, |bytes| (bytes >> 10) as u32)),
     ] {
         // SAFETY: passed on from the caller.
@@ -47,10 +49,9 @@ pub unsafe fn prepare(launch: &Launch, host: &HostSettings, clauses: Clauses) ->
 fn load(path: &str) {
     let name = path.rsplit('/').next().unwrap_or(path);
     let open = |(path, flags): (&str, i32)| {
+        let Ok(path) = CString::new(path) else { return false };
         // SAFETY: running the recorded program's libraries is what the user asks for.
-        CString::new(path).is_ok_and(|path| {
-            !unsafe { libc::dlopen(path.as_ptr(), flags | libc::RTLD_LAZY | libc::RTLD_GLOBAL) }.is_null()
-        })
+        !unsafe { libc::dlopen(path.as_ptr(), flags | libc::RTLD_LAZY | libc::RTLD_GLOBAL) }.is_null()
     };
     let _ = [(name, libc::RTLD_NOLOAD), (path, 0), (name, 0)].into_iter().any(open);
 }

@@ -55,6 +55,12 @@ pub fn describe(expected: &[u8], found: &[u8], may_be_double: bool) -> (usize, S
             ),
         );
     }
+    let address = |bytes: &[u8]| {
+        Some(u64::from_le_bytes(bytes.try_into().ok()?)).filter(|word| (1 << 44..1 << 47).contains(word))
+    };
+    if let Some((old, new)) = address(expected).zip(address(found)) {
+        return (0, format!("as a pointer, {old:#x} was recorded and {new:#x} replayed"));
+    }
     let text = if let Some((old, new)) = both(as_float, half_expected, half_found) {
         let apart = deviation(old, new);
         format!("as a float, {:?} was recorded and {:?} replayed ({apart:.1e} apart)", old as f32, new as f32)
