@@ -64,7 +64,7 @@ impl Device for Distant {
     }
 
     fn kernel(&self, _: Module, _: &CStr) -> Result<Option<KernelInfo>> {
-        Ok(Some(KernelInfo { handle: Kernel(1), thread_limit: 1, shared_limit: 0 }))
+        Ok(Some(KernelInfo { handle: Kernel(1), thread_limit: 1, shared_limit: 0, warp: None }))
     }
 
     fn allocate(&self, _: MemoryKind, bytes: usize) -> Result<DeviceAddress> {
