@@ -135,7 +135,11 @@ impl Ledger {
         }
         if let Some(data) = self.own_mapping(device, &from, &to) {
             data.has_moved = true;
-            [FLAGGED, JUDGED].into_iter().for_each(|plane| plane.fill(from.clone(), false));
+            // The copies agree again, but a result that was dropped earlier is still lost.
+            for word in pieces(from, WORD) {
+                let (flagged, judged) = (FLAGGED.load(word.clone()), JUDGED.load(word.clone()));
+                [FLAGGED, JUDGED].into_iter().for_each(|plane| plane.store(word.start, flagged ^ judged, 0));
+            }
         }
     }
 
