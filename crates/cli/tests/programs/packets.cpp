@@ -11,7 +11,9 @@ struct Start {
 int ways(int steps) { return steps < 2 ? 1 : ways(steps - 1) + ways(steps - 2); }
 #pragma omp end declare target
 
-int main(int count, char **) {
+int main(int words, char **) {
+  // A narrower value would leave junk in the rest of its argument.
+  long count = words;
   int sum = 0, cells = 0, deep = 0, workers = 0;
 #pragma omp target teams distribute parallel for reduction(+ : sum)
   for (int i = 0; i < 1000; i++) sum += count;
