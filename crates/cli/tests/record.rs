@@ -90,6 +90,11 @@ fn objects_and_function_pointers_replay_in_an_image_that_has_moved() {
 }
 
 #[test]
+fn memory_from_another_library_is_recorded_if_an_argument_points_at_it() {
+    Desk::with(&gpu(), "tests/cases/record/library.c").replay_everywhere("", "2 of 2 verified");
+}
+
+#[test]
 fn the_driver_s_own_heap_is_named_as_the_cause() {
     let desk = Desk::with(&gpu(), "tests/cases/record/structures.c");
     desk.expect("outboard record -o all ./program && outboard replay all -k heap", 1, &["driver's malloc"]);

@@ -206,6 +206,11 @@ pub trait Device: Send + Sync {
     /// The range is that of one `allocate_at`, and no work uses it.
     unsafe fn free_at(&self, _range: Range<DeviceAddress>) {}
 
+    /// The allocation that holds an address, if another library in the program made it.
+    fn foreign_allocation(&self, _address: DeviceAddress) -> Option<Range<DeviceAddress>> {
+        None
+    }
+
     /// The device as each foreign runtime knows it, the usual one first.
     fn natives(&self) -> Result<Vec<Native>> {
         Ok(Vec::new())

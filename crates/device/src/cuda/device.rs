@@ -165,6 +165,12 @@ impl Device for CudaDevice {
         unsafe { self.gpu.free_at(range) }
     }
 
+    fn foreign_allocation(&self, address: DeviceAddress) -> Option<Range<DeviceAddress>> {
+        let is_foreign = self.gpu.allocations.containing(address).is_none();
+        let found = self.gpu.attributes(address).ok().filter(|found| is_foreign && found.memory_type != 0)?;
+        Some(found.start as u64..(found.start + found.bytes) as u64)
+    }
+
     fn natives(&self) -> Result<Vec<Native>> {
         foreign::natives(&self.gpu)
     }

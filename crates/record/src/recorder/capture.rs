@@ -67,7 +67,8 @@ impl RecordingDevice {
         });
         let scratch: Vec<u64> =
             batch.unset.iter().map(|range| range.start).chain(environment.copied()).collect();
-        let live = Live { runtime, context, layout: &image.layout, device_heap, mailboxes, scratch };
+        let words = &batch.launch.words;
+        let live = Live { runtime, context, layout: &image.layout, device_heap, mailboxes, scratch, words };
         let blocks = || live.blocks(self.inner).map_err(io::Error::other);
         let snapshot = |blocks| {
             writer.snapshot(blocks, |parts, contents| {

@@ -18,6 +18,8 @@ pub struct Live<'a> {
     pub mailboxes: Vec<DeviceAddress>,
     /// The allocation that holds one of these lasts only for the launch.
     pub scratch: Vec<DeviceAddress>,
+    /// The kernel's arguments, which may point at memory from other libraries.
+    pub words: &'a [u64],
 }
 
 impl Live<'_> {
@@ -48,6 +50,9 @@ impl Live<'_> {
         if device.info().is_in_process() {
             blocks.extend(heap::blocks().into_iter().map(|range| Block::new(range, Role::Heap, None)));
         }
+        let foreign = self.words.iter().filter(|&&word| !is_in_image(word));
+        let foreign = foreign.filter_map(|&word| device.foreign_allocation(word));
+        blocks.extend(foreign.map(|range| Block::new(range, Role::Data, None)));
         blocks.retain(|block| block.bytes > 0);
         blocks.sort_by_key(|block| block.address);
         blocks.dedup_by(|later, first| {

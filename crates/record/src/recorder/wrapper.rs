@@ -149,6 +149,10 @@ impl Device for RecordingDevice {
         unsafe { self.inner.free_at(range) }
     }
 
+    fn foreign_allocation(&self, address: DeviceAddress) -> Option<Range<DeviceAddress>> {
+        self.inner.foreign_allocation(address)
+    }
+
     fn natives(&self) -> Result<Vec<Native>> {
         self.inner.natives()
     }
