@@ -1,5 +1,5 @@
 // What recording costs, as ratios within one run. Device 1 is recorded and device 0 is not.
-// It writes up to 8 GiB in the current folder, and fails if a ratio is over its target.
+// It writes up to 5 GiB in the current folder, and fails if a ratio is over its target.
 #include <omp.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -44,11 +44,16 @@ static void launches(const char *name, void (*region)(int, double *)) {
 static double seconds_to_copy(const double *data) {
   FILE *file = fopen("original", "wx");
   if (!file || fwrite(data, sizeof *data, WORDS, file) != WORDS || fclose(file) || system("sync")) exit(2);
-  double start = omp_get_wtime();
-  if (system("cp --reflink=never --sparse=never original copy")) exit(2);
-  double time = omp_get_wtime() - start;
-  if (system("rm original copy && sync")) exit(2);
-  return time;
+  double best = 1e9;
+  for (int round = 0; round < 3; round++) {
+    double start = omp_get_wtime();
+    if (system("cp --reflink=never --sparse=never original copy")) exit(2);
+    double time = omp_get_wtime() - start;
+    if (time < best) best = time;
+    if (remove("copy")) exit(2);
+  }
+  if (system("rm original && sync")) exit(2);
+  return best;
 }
 
 // A macro, so that each use is a kernel of its own. It changes all the data, which is then stored twice.
