@@ -18,6 +18,8 @@
 // RUN: overrun_heap FAILS: 'cells\[:101\]'.*4 bytes past.*heap block of 400 bytes
 // RUN: overrun_global FAILS: 4 bytes past.*variable 'grid' of 400 bytes
 // RUN: overrun_stack FAILS: 4 bytes past.*variable 'local' of 400 bytes
+// RUN: overrun_pages FAILS: 4 bytes past.*cannot be read
+// RUN: overrun_by_routine FAILS: 4 bytes past.*heap block of 396 bytes
 // RUN: unmapped_stack FAILS: host pointer 'cursor'.*never mapped.*map\(tofrom: cursor\[
 // RUN: unmapped_global FAILS: stale copy of the global 'table'
 // RUN: unmapped_function FAILS: calls a function through the host pointer
@@ -30,6 +32,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { N = 100, BYTES = N * sizeof(int) };
@@ -168,6 +171,14 @@ void overrun_stack(void) {
   sum_on_device(local, length + 1);
 }
 
+void overrun_pages(void) {
+  int *pages = mmap(NULL, 8192, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mprotect(pages + 1024, 4096, PROT_NONE);
+  sum_on_device(pages, 1025);
+}
+
+void overrun_by_routine(void) { omp_target_memcpy(malloc(BYTES - 4), omp_target_alloc(BYTES, 0), BYTES, 0, 0, omp_get_initial_device(), 0); }
+
 void unmapped_stack(void) {
   int local[N], *cursor = local;
 #pragma omp target
@@ -211,6 +222,6 @@ int main(int argc, char **argv) {
   BUG(stale_element) BUG(stale_from_read) BUG(stale_global) BUG(global_unfetched) BUG(stale_in_threads)
   BUG(stale_written_out) BUG(stale_string) BUG(dropped_scalar) BUG(other_device)
   BUG(past_by_memset) BUG(past_by_routine) BUG(overrun_heap) BUG(overrun_global) BUG(overrun_stack)
-  BUG(unmapped_stack) BUG(unmapped_global) BUG(unmapped_function)
+  BUG(overrun_pages) BUG(overrun_by_routine) BUG(unmapped_stack) BUG(unmapped_global) BUG(unmapped_function)
   BUG(after_unmapping) BUG(wrong_device) BUG(free_inside) BUG(host_writes)
 }

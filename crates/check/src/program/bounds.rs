@@ -11,6 +11,7 @@ use outboard_shadow::PAGE;
 use outboard_symbols::Local;
 
 use super::checker;
+use super::host_memory::Reader;
 use crate::copies::moved;
 use crate::stack::{self, FRAME_POINTER, Frame, STACK_POINTER};
 
@@ -28,6 +29,8 @@ pub enum Storage {
     Variable(String),
     /// The range ends where the frame does.
     Frame,
+    /// The range ends where readable memory does.
+    Pages,
 }
 
 /// What has been read from the program's files.
@@ -73,6 +76,18 @@ fn owner(address: usize) -> Option<(Frame, usize)> {
 pub fn frame_of(address: usize) -> Option<(usize, usize)> {
     // SAFETY: the word is on this thread's stack.
     owner(address).map(|(_, place)| (place, unsafe { *(place as *const usize) }))
+}
+
+/// For an item that is copied, and that starts in readable memory but does not end there.
+fn readable_part(item: &Item) -> Option<HostObject> {
+    let mut reader = Reader::default();
+    let mut can_read = |address: usize| reader.word(address / WORD * WORD).is_some();
+    if !item.has(MapFlags::TO | MapFlags::FROM) || can_read(item.range().end - 1) || !can_read(item.begin) {
+        return None;
+    }
+    let end =
+        (item.begin.next_multiple_of(PAGE)..item.range().end).step_by(PAGE).find(|&page| !can_read(page))?;
+    Some(HostObject { range: item.begin..end, storage: Storage::Pages })
 }
 
 impl Variables {
@@ -136,7 +151,7 @@ impl Variables {
                 .contains(&item.begin)
                 .then_some(HostObject { range: block, storage: Storage::Heap })
         };
-        let object = self.object_at(item.begin).or_else(beside)?;
+        let object = self.object_at(item.begin).or_else(beside).or_else(|| readable_part(item))?;
         let is_outside = item.begin < object.range.start || item.range().end > object.range.end;
         Some(object).filter(|object| is_outside && object.is_current())
     }

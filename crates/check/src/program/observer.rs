@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use outboard_device::MemoryKind;
-use outboard_runtime::event::{Activity, Event, Image, Kind, Mapping, Observer, Timing};
-use outboard_runtime::{Clauses, Context};
+use outboard_device::{MemoryKind, Route};
+use outboard_runtime::event::{Activity, Event, Image, Kind, Mapping, Observer, Timing, Transfer};
+use outboard_runtime::{Clauses, Context, Item, MapFlags};
 
-use super::ledger::{Current, Data, Origin, Site};
+use super::ledger::{Current, Data, Ledger, Origin, Site};
 use super::{Checker, explain};
 use crate::talk::Question;
 
@@ -37,6 +37,16 @@ impl Data {
     }
 }
 
+impl Ledger {
+    /// Ends the program before the copy of an item damages the host's memory.
+    fn require_inside(&mut self, activity: &Activity, site: &Site, item: &Item) {
+        if let Some(object) = self.variables.overrun(activity.kind, item) {
+            let finding = explain::host_overrun(self, activity.device, site, item, &object);
+            self.end_with(finding);
+        }
+    }
+}
+
 impl Observer for Checker {
     fn begin(&self, activity: &Activity, clauses: &Clauses) {
         // Only a routine that names no device writes the host's memory without a batch.
@@ -45,10 +55,7 @@ impl Observer for Checker {
         let routine = if let Kind::Routine(name) = activity.kind { Some(name) } else { None };
         let site = Arc::new(Site { location: activity.source.location(), caller: activity.caller, routine });
         for item in clauses.items.iter().chain(clauses.sections.iter().map(|section| &section.extent)) {
-            if let Some(object) = ledger.variables.overrun(activity.kind, item) {
-                let finding = explain::host_overrun(&mut ledger, activity.device, &site, item, &object);
-                ledger.end_with(finding);
-            }
+            ledger.require_inside(activity, &site, item);
         }
         ledger.publish();
         CURRENT.with_borrow_mut(|current| {
@@ -60,6 +67,25 @@ impl Observer for Checker {
         CURRENT.with_borrow_mut(|current| **current = None);
         // This also catches a thread that is older than the checker, or has jumped out of a signal handler.
         (self.watch.follow)();
+    }
+
+    fn before(&self, activity: &Activity, _: &Context, event: &Event) {
+        let (Kind::Routine(_), Event::Copied(copy @ Transfer { shape: None, peer: None, .. })) =
+            (activity.kind, event)
+        else {
+            return;
+        };
+        let begin = if copy.route == Route::HostToDevice { copy.from } else { copy.to } as usize;
+        let item = Item {
+            begin,
+            size: copy.bytes.min(usize::MAX - begin),
+            base: begin,
+            flags: MapFlags::TO,
+            ..Item::default()
+        };
+        if let Some((mut ledger, current)) = self.ledger().zip(current()) {
+            ledger.require_inside(activity, &current.site, &item);
+        }
     }
 
     fn after(&self, _: &Activity, context: &Context, event: &Event, _: Timing) {

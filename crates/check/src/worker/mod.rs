@@ -17,13 +17,15 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use outboard_device::cpu::CpuBackend;
 use outboard_device::{Backend, Device, DeviceError, Result};
 use outboard_shadow::watch::{Hooks, Watch};
-use outboard_shadow::{ARMED, FLAGGED, rearm, set_unwritten, unwritten_runs, written};
+use outboard_shadow::{ARMED, FLAGGED, PAGE, rearm, set_unwritten, unwritten_runs, written};
 use outboard_worker::Socket;
 use rangemap::RangeMap;
 
 use crate::folder::{Folder, WorkerFile};
 use crate::stack::Locator;
 use crate::talk::{Greeting, News, Question, decode, encode};
+
+const FIRST_STACK: usize = 8 << 20;
 
 static STATE: OnceLock<Mutex<State>> = OnceLock::new();
 static WATCH: OnceLock<&Watch> = OnceLock::new();
@@ -72,6 +74,10 @@ pub fn serve(folder: &Folder, greeting: Greeting, socket: UnixStream) -> io::Res
     STATE.get_or_init(|| Mutex::new(state));
     let watch = folder.start_watch(&HOOKS).map_err(io::Error::other)?;
     WATCH.get_or_init(|| watch);
+    // With no limit, the first thread's stack would grow down to any address of the program's own stack.
+    let fence = (&raw const watch as usize - FIRST_STACK) / PAGE * PAGE;
+    // SAFETY: nothing is replaced.
+    unsafe { outboard_shadow::map(fence..fence + PAGE, libc::PROT_NONE, libc::MAP_FIXED_NOREPLACE)? };
     let cpu = CpuBackend::new(1, Some(thread_limit))
         .start()
         .remove(0)

@@ -90,6 +90,9 @@ impl fmt::Display for Report {
         }
         let notes = counted(self.0.len() - self.errors(), "note");
         match self.errors() {
+            0 if self.0.iter().all(|(finding, _)| finding.kind == Kind::Unchecked) && !self.0.is_empty() => {
+                Ok(())
+            }
             0 => writeln!(f, "outboard: check: no mapping bug found, {notes}"),
             errors => writeln!(f, "outboard: check: {}, {notes}", counted(errors, "error")),
         }

@@ -107,6 +107,7 @@ pub fn host_overrun(
         Storage::Variable(name) => {
             format!("its allocation on the host, the variable '{name}' of {} bytes", range.len())
         }
+        Storage::Pages => "its allocation on the host, into memory that cannot be read".into(),
         Storage::Frame => "its allocation on the host, and its function's whole stack frame".into(),
     };
     let message = match range.start.checked_sub(item.begin).filter(|&bytes| bytes > 0) {
@@ -121,6 +122,11 @@ pub fn host_overrun(
         "Shorten the section in the clause, as in 'map({}[first:length])', or allocate more. The second number is a count of elements, not an end or a size in bytes.",
         variable.as_deref().map_or("p", super::without_section)
     );
+    let fix = if site.routine.is_some() {
+        "Correct the length or the offset, which are in bytes.".into()
+    } else {
+        fix
+    };
     Finding {
         device,
         variable,
