@@ -29,7 +29,7 @@ static void check(int n) {
     LOOP(unsigned long, schedule(static, 7))
 #pragma omp single
     for (int i = 0; i < n; i++) assert(owner[i] == i / 7 % THREADS);
-    LOOP(unsigned, schedule(dynamic))
+    LOOP(unsigned, schedule(monotonic : dynamic))
     LOOP(long, schedule(monotonic : dynamic, 5))
 #pragma omp single
     for (int i = 0; i < n; i++) assert(owner[i] == owner[i / 5 * 5]);
@@ -37,7 +37,7 @@ static void check(int n) {
     LOOP(int, schedule(auto))
     for (omp_sched_t kind = omp_sched_static; kind <= omp_sched_auto; kind++) {
       omp_set_schedule(kind, 3);
-      LOOP(int, schedule(runtime))
+      LOOP(int, schedule(monotonic : runtime))
 #if defined __NVPTX__ || defined __AMDGCN__ // libomp keeps the schedule that the region began with.
 #pragma omp single
       for (int i = 0; i < n && kind == omp_sched_static; i++) assert(owner[i] == i / 3 % THREADS);

@@ -4,11 +4,17 @@
 
 enum { THREADS = 40 };
 
+#if defined __NVPTX__ || defined __AMDGCN__
+#define UNTIED untied
+#else // libomp 19 can deadlock on untied tasks that wait for others.
+#define UNTIED
+#endif
+
 #pragma omp declare target
 static int fibonacci(int n) {
   if (n < 2) return n;
   int left, right;
-#pragma omp task shared(left) untied
+#pragma omp task shared(left) UNTIED
   {
     left = fibonacci(n - 1);
 #pragma omp taskyield

@@ -14,7 +14,7 @@ struct Lock {
     depth: AtomicU32,
 }
 
-/// Differs between all threads that can be running at once.
+/// Differs between all of a kernel's threads that can be running at once.
 fn identity() -> u32 {
     1 << 31 | platform::team().number << 10 | thread_in_block().number
 }
@@ -29,9 +29,14 @@ impl Lock {
     }
 
     fn take(&self) {
-        while !self.try_take() {
+        loop {
+            let is_taken = self.try_take();
+            let is_taken_nearby = !LANES_RUN_ALONE && platform::ballot(u64::MAX, is_taken) != 0;
+            if is_taken {
+                return;
+            }
             // The holder could not go on until this thread has left the loop.
-            if !LANES_RUN_ALONE && self.is_held_in_own_warp() {
+            if is_taken_nearby && self.is_held_in_own_warp() {
                 platform::fail(
                     c"a thread waits for a lock that its own wavefront holds, which on this GPU would never end\n  Use 'atomic', 'critical' in C or C++, or a loop around omp_test_lock.",
                     [],

@@ -7,9 +7,6 @@
 //! The counts that such a kernel owes matter only when one is about to reach zero. The table then
 //! recalls its loans: it moves the epoch, and adds the counts of every running slot. Both sides
 //! write first and read second, in sequential consistency, so at least one sees the other.
-//!
-//! flang has every region copy each array's descriptor and attach its data again. So a thread also
-//! remembers which pointers are attached already, and which ranges hold none.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -17,10 +14,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 use foldhash::HashMap;
-use outboard_device::Route;
 
 use super::plan::{Found, Plan};
-use super::table::{EntryId, Lifetime, POINTER, Table};
+use super::repeat::{Repeat, Repeats};
+use super::table::{EntryId, Lifetime, Table};
 use crate::item::{Item, MapFlags};
 
 const MOST_BORROWED: usize = 256;
@@ -57,6 +54,11 @@ struct Slot {
     state: AtomicU8,
     len: AtomicUsize,
     entries: [AtomicU64; MOST_BORROWED],
+}
+
+#[inline]
+fn pack(id: EntryId) -> u64 {
+    u64::from(id.serial.get()) << 32 | u64::from(id.index)
 }
 
 impl Slot {
@@ -125,23 +127,13 @@ enum Answers {
     },
 }
 
-/// What a thread knows of attached pointers. It holds while the table's count of changes is `as_of`.
-#[derive(Default)]
-struct Pointers {
-    as_of: u64,
-    /// Each pointer's device value, or `None` if it has the host's.
-    values: HashMap<usize, Option<u64>>,
-    /// The lengths of ranges that hold no attached pointer, by their starts.
-    gaps: HashMap<usize, usize>,
-}
-
 /// One thread's side, for one device.
 pub struct Loans {
     epochs: Arc<Epochs>,
     slot: Arc<Slot>,
     epoch: u64,
     remembered: HashMap<usize, Remembered>,
-    pointers: Pointers,
+    repeats: Repeats,
     /// Counts that a recall added for a launch that then did not borrow.
     overpaid: Vec<EntryId>,
 }
@@ -153,62 +145,63 @@ pub enum Repayment {
     Release,
 }
 
-/// Items with these flags may change the device even when their data is present.
-const REFRESHES: MapFlags = MapFlags::ALWAYS.union(MapFlags::POINTEE);
-const NEEDS_TABLE: MapFlags = MapFlags::HOLD.union(MapFlags::CAPTURE);
+/// Items with these flags change the table or the device even when their data is present.
+const NEEDS_TABLE: MapFlags = MapFlags::ALWAYS.union(MapFlags::POINTEE).union(MapFlags::HOLD);
 
 #[inline]
 fn needs_table(item: &Item) -> bool {
-    const NOT_A_PLAIN_COPY: MapFlags = MapFlags::FROM.union(MapFlags::ATTACH);
-    item.has(MapFlags::HOLD)
-        || (item.has(MapFlags::CAPTURE) && !item.has(MapFlags::PRIVATE))
-        || (item.has(MapFlags::ALWAYS) && item.has(NOT_A_PLAIN_COPY))
-        || (item.has(MapFlags::POINTEE) && item.has(MapFlags::PRIVATE | MapFlags::ATTACH))
-}
-
-#[inline]
-fn copies_always(item: &Item) -> bool {
-    item.flags.contains(MapFlags::ALWAYS | MapFlags::TO) && item.has_storage()
+    item.has(NEEDS_TABLE) || (item.has(MapFlags::CAPTURE) && !item.has(MapFlags::PRIVATE))
 }
 
 impl Loans {
     /// Starts a kernel on remembered entries, if they cover all its items. That fills `plan.found`.
     #[inline]
     pub fn borrow(&mut self, items: &[Item], plan: &mut Plan) -> bool {
-        let is_borrowed = self.try_borrow(items, plan);
-        if !is_borrowed {
-            plan.batch.ops.clear();
-        }
-        is_borrowed
-    }
-
-    #[inline]
-    fn try_borrow(&mut self, items: &[Item], plan: &mut Plan) -> bool {
         plan.found.clear();
         let mut borrowed = 0;
         for item in items {
             let mut found = Found::default();
-            if item.has(REFRESHES | NEEDS_TABLE) && needs_table(item) {
-                return false;
+            if needs_table(item) {
+                return self.repeat(items, plan);
             }
             if !item.is_unmapped() && !item.only_attaches() {
                 let Some(known) = self.remembered.get(&item.begin).filter(|known| self.answers(known, item))
                 else {
-                    return false;
+                    return !self.repeats.is_empty() && self.repeat(items, plan);
                 };
                 (found.entry, found.shift) = (known.entry, known.shift);
-                if item.has(REFRESHES) && !self.refresh(item, known, plan) {
-                    return false;
-                }
                 let is_held = item.counts_if(matches!(known.answers, Answers::AnyUpTo { .. }));
                 if let Some(id) = known.entry.filter(|_| is_held) {
                     let Some(place) = self.slot.entries.get(borrowed) else { return false };
-                    place.store(u64::from(id.serial.get()) << 32 | u64::from(id.index), Relaxed);
+                    place.store(pack(id), Relaxed);
                     borrowed += 1;
                 }
             }
             plan.found.push(found);
         }
+        self.start(borrowed)
+    }
+
+    #[inline(never)]
+    fn repeat(&mut self, items: &[Item], plan: &mut Plan) -> bool {
+        let Epochs { insertions, attachments, .. } = &*self.epochs;
+        let is_current = |repeat: &&Repeat| {
+            repeat.attachments == attachments.0.load(Relaxed)
+                && repeat.insertions.is_none_or(|count| count == insertions.0.load(Relaxed))
+        };
+        let Some(repeat) = self.repeats.find(items).filter(is_current) else { return false };
+        self.slot.entries.iter().zip(&repeat.held).for_each(|(place, &id)| place.store(pack(id), Relaxed));
+        repeat.fill(plan);
+        let has_started = self.start(repeat.held.len());
+        if !has_started {
+            plan.batch.ops.clear();
+        }
+        has_started
+    }
+
+    /// Starts on the slot's first entries, unless the loans have been recalled.
+    #[inline]
+    fn start(&mut self, borrowed: usize) -> bool {
         self.slot.len.store(borrowed, Relaxed);
         self.slot.state.store(BORROWING, SeqCst);
         if self.epochs.recalls.0.load(SeqCst) + 1 == self.epoch {
@@ -218,26 +211,6 @@ impl Loans {
             self.overpaid = self.slot.distinct_entries();
         }
         false
-    }
-
-    /// Plans an item's copy, or checks that its pointer is attached. False if that takes the table.
-    #[inline]
-    fn refresh(&self, item: &Item, known: &Remembered, plan: &mut Plan) -> bool {
-        let Pointers { as_of, values, gaps } = &self.pointers;
-        let translate = |host: usize| (host as u64).wrapping_add(known.shift);
-        if *as_of != self.epochs.attachments.0.load(Relaxed)
-            || (item.has(MapFlags::POINTEE)
-                && values.get(&item.pointer) != Some(&known.entry.map(|_| translate(item.base))))
-        {
-            return false;
-        }
-        if copies_always(item) {
-            if !matches!(known.answers, Answers::AnyUpTo { .. }) || gaps.get(&item.begin) < Some(&item.size) {
-                return false;
-            }
-            plan.batch.copy(Route::HostToDevice, translate(item.begin), item.begin as u64, item.size);
-        }
-        true
     }
 
     #[inline]
@@ -269,7 +242,7 @@ impl Table {
             slot,
             epoch: 0,
             remembered: HashMap::default(),
-            pointers: Pointers::default(),
+            repeats: Repeats::default(),
             overpaid: Vec::new(),
         }
     }
@@ -283,17 +256,17 @@ impl Table {
             }
         }
         loans.slot.state.store(COUNTED, Relaxed);
-        if !plan.born.is_empty() || rules.always_attach || items.iter().any(needs_table) {
+        if !plan.born.is_empty() || rules.always_attach {
             return;
         }
         let epoch = self.lender.epoch();
         if loans.epoch != epoch || loans.remembered.len() > MOST_REMEMBERED {
             loans.remembered.clear();
-            loans.pointers.as_of = u64::MAX;
+            loans.repeats.clear();
             loans.epoch = epoch;
         }
-        if items.iter().any(|item| item.has(REFRESHES)) {
-            self.remember_pointers(&mut loans.pointers, items, plan);
+        if items.iter().any(needs_table) {
+            return self.repeatable(items, plan).into_iter().for_each(|repeat| loans.repeats.insert(repeat));
         }
         let insertions = self.lender.epochs.insertions.0.load(Relaxed);
         for (item, found) in items.iter().zip(&plan.found) {
@@ -314,36 +287,32 @@ impl Table {
         }
     }
 
+    /// Lends the entries of a launch whose end only lowers counts.
     #[inline(never)]
-    fn remember_pointers(&mut self, pointers: &mut Pointers, items: &[Item], plan: &Plan) {
-        let (as_of, epoch) = (self.lender.epochs.attachments.0.load(Relaxed), self.lender.epoch());
-        if pointers.as_of != as_of || pointers.values.len() > MOST_REMEMBERED {
-            pointers.values.clear();
-            pointers.gaps.clear();
-            pointers.as_of = as_of;
+    fn repeatable(&mut self, items: &[Item], plan: &Plan) -> Option<Repeat> {
+        let copies_back = |item: &Item| item.flags.contains(MapFlags::ALWAYS | MapFlags::FROM);
+        let is_unfit = |item: &Item| copies_back(item) || item.has(MapFlags::HOLD | MapFlags::CAPTURE);
+        if items.len() > MOST_BORROWED || items.iter().any(is_unfit) {
+            return None;
         }
-        for (item, found) in items.iter().zip(&plan.found) {
-            let first_pointer = |from| self.attachments.above(from).next();
-            if copies_always(item) {
-                let end = first_pointer(item.begin.saturating_sub(POINTER)).map_or(usize::MAX, |(at, _)| at);
-                pointers.gaps.insert(item.begin, end.saturating_sub(item.begin));
+        let (epoch, mut held, mut is_settled) = (self.lender.epoch() as u32, Vec::new(), true);
+        for (item, found) in items.iter().zip(&plan.found).filter(|(item, _)| !item.is_unmapped()) {
+            if let Some(id) = found.holder {
+                // One that was made for the pointer has a count of its own.
+                self.live_mut(id).filter(|holder| holder.lifetime != Lifetime::Pointer)?.lent_in = epoch;
             }
-            if !item.has(MapFlags::POINTEE) {
-                continue;
+            let mut is_whole = false;
+            if let Some(id) = found.entry {
+                let entry = self.live_mut(id)?;
+                entry.lent_in = epoch;
+                is_whole = entry.contains(&(item.begin..item.begin + item.size.max(1)));
+                held.extend((item.counts(entry) && !held.contains(&id)).then_some(id));
             }
-            let attached =
-                first_pointer(item.pointer.saturating_sub(1)).filter(|&(at, _)| at == item.pointer);
-            // A holder made for the pointer is counted, and an image's is written even if nothing is attached.
-            let is_settled = |lifetime| {
-                lifetime != Lifetime::Pointer && (attached.is_some() || lifetime != Lifetime::Image)
-            };
-            if let Some(holder) =
-                found.holder.and_then(|id| self.live_mut(id)).filter(|it| is_settled(it.lifetime))
-            {
-                holder.lent_in = epoch as u32;
-                pointers.values.insert(item.pointer, attached.map(|(_, value)| value));
-            }
+            is_settled &= is_whole && (item.pointer == 0 || found.holder.is_some());
         }
+        let Epochs { insertions, attachments, .. } = &*self.lender.epochs;
+        let insertions = (!is_settled).then(|| insertions.0.load(Relaxed));
+        Some(Repeat::new(items, plan, held, attachments.0.load(Relaxed), insertions))
     }
 
     /// Ends all loans. Afterwards the counts are true, and no thread starts on what it remembers.

@@ -15,6 +15,7 @@ mod exit;
 mod loan;
 mod place;
 mod plan;
+mod repeat;
 mod table;
 mod transfer;
 
