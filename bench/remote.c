@@ -5,7 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SMALL = 8, TRIPS = 500, BATCHES = 21, LARGE = 256 << 20, REPEATS = 5, NAP_US = 250000 };
+enum { SMALL = 8, TRIPS = 20, BATCHES = 500, LARGE = 256 << 20, REPEATS = 5, NAP_US = 250000 };
 
 static double seconds(clockid_t clock) {
   struct timespec time;

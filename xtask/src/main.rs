@@ -2,6 +2,7 @@
 
 mod bench;
 mod bench_fortran;
+mod bench_remote;
 mod gpu_check;
 mod package;
 mod setup;
@@ -35,12 +36,14 @@ enum Task {
         #[arg(long, default_values_t = [90], value_delimiter = ',')]
         sm: Vec<u32>,
     },
-    /// Build the bundle that checks and times Outboard on a machine with an NVIDIA GPU.
+    /// Build the bundle that checks and times Outboard on a machine with an NVIDIA or AMD GPU.
     GpuBundle(gpu_check::pack::Options),
     /// Leave a Debian package and a relocatable archive in dist/.
     Package,
     /// Time Fortran beside C on the CPU device.
     BenchFortran,
+    /// Time remote devices beside bare MPI.
+    BenchRemote,
     /// What the bundle's `run` script calls.
     #[command(hide = true)]
     GpuCheck(gpu_check::run::Options),
@@ -128,6 +131,7 @@ fn main() -> Result<()> {
         Task::CudaFlags { sm } => print_cuda_flags(&sm),
         Task::GpuBundle(options) => gpu_check::pack::pack(&options),
         Task::Package => package::build(),
+        Task::BenchRemote => bench_remote::run(),
         Task::BenchFortran => bench_fortran::run(),
         Task::GpuCheck(options) => gpu_check::run::run(&options),
     }

@@ -14,7 +14,7 @@ use outboard_runtime::{
 use crate::failure::fatal;
 use crate::maps::{Mapper, Maps};
 use crate::remote::overlap;
-use crate::{libomp, runtime};
+use crate::{libomp, regions, runtime};
 
 const DEFAULT_DEVICE: i64 = -1;
 const RAN_ON_DEVICE: i32 = 0;
@@ -111,7 +111,9 @@ pub unsafe extern "C" fn __tgt_target_kernel(
             record.maps.decode(record.count as usize, true, address(location), &mut workspace.clauses)?
         };
         if region.is_nowait && construct.context().info().is_remote() {
-            return overlap::run(construct, workspace, move |construct, workspace| construct.launch(&region, workspace));
+            return overlap::run(construct, workspace, move |construct, workspace| {
+                construct.launch(&region, workspace)
+            });
         }
         construct.launch(&region, workspace)
     };
@@ -151,12 +153,21 @@ unsafe fn data(
     directive: Directive,
     is_nowait: bool,
     location: Option<&Ident>,
-    device: i64,
+    mut device: i64,
     count: usize,
     maps: &Maps,
 ) {
     // SAFETY: passed on from the caller.
     unsafe {
+        // A data region ends on the device that it began on, even if the default has changed.
+        if device == DEFAULT_DEVICE && !is_nowait {
+            device = (libomp().omp_get_default_device)().into();
+            match directive {
+                Directive::Enter => regions::begin(maps, count, device),
+                Directive::Exit => device = regions::end(maps, count, device),
+                Directive::Update => {}
+            }
+        }
         on_device(
             location,
             device,
@@ -165,7 +176,9 @@ unsafe fn data(
                 maps.decode(count, directive == Directive::Enter, address(location), &mut workspace.clauses)?;
                 workspace.clauses.is_nowait = is_nowait;
                 if is_nowait && construct.context().info().is_remote() {
-                    return overlap::run(construct, workspace, move |construct, workspace| directive.run(construct, workspace, drop));
+                    return overlap::run(construct, workspace, move |construct, workspace| {
+                        directive.run(construct, workspace, drop)
+                    });
                 }
                 let mut bases = maps.returned(count);
                 directive.run(construct, workspace, |address| {

@@ -18,6 +18,7 @@ mod memory;
 mod ompt;
 mod queries;
 mod record;
+mod regions;
 mod registration;
 mod remote;
 mod strided;

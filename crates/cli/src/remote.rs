@@ -26,7 +26,9 @@ fn indented(text: String) -> anyhow::Error {
 
 /// Gives nothing if another rank has told the user why the job cannot start.
 pub fn join(role: Role, settings: &Settings) -> Result<Option<&'static Job>> {
-    Job::join(role, settings.text(LIBRARY)).map(Some).or_else(|fault| fault.map(indented).map_or(Ok(None), Err))
+    Job::join(role, settings.text(LIBRARY))
+        .map(Some)
+        .or_else(|fault| fault.map(indented).map_or(Ok(None), Err))
 }
 
 /// A [`Ticket`] that a command may take.
@@ -61,8 +63,12 @@ impl Offer {
         }
         drop(self.folder);
         if code == ExitCode::SUCCESS {
-            eprintln!("outboard: warning: no worker was used, since the program never loaded an offload runtime");
+            eprintln!(
+                "outboard: warning: no worker was used, since the program never loaded an offload runtime"
+            );
         }
-        Ok(join(Role::Program, &Settings::from_environment())?.map(Job::leave).map_or(ExitCode::FAILURE, |()| code))
+        Ok(join(Role::Program, &Settings::from_environment())?
+            .map(Job::leave)
+            .map_or(ExitCode::FAILURE, |()| code))
     }
 }

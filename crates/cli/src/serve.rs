@@ -5,6 +5,8 @@ mod hosted;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use outboard_device::Device;
@@ -14,7 +16,7 @@ use outboard_runtime::{Settings, backends};
 use crate::{remote, run};
 
 /// MPI's farewell can wait for ever for a reply that the program no longer takes.
-const SECONDS_TO_LEAVE: u32 = 20;
+const TIME_TO_LEAVE: Duration = Duration::from_secs(20);
 
 pub fn execute() -> Result<ExitCode> {
     if let Some(failure) = run::restart_on_outboard()? {
@@ -38,15 +40,27 @@ pub fn execute() -> Result<ExitCode> {
     }
     // SAFETY: the program is this version of Outboard, in the user's own job.
     let served = unsafe {
-        outboard_worker::serve_promptly(job.to_program(), devices, Box::new(move |_| Ok(reasons.clone().into())))
+        outboard_worker::serve_promptly(
+            job.to_program(),
+            devices,
+            Box::new(move |_| Ok(reasons.clone().into())),
+        )
     };
     faults::expect_exit();
     served.with_context(|| job.own().to_string())?;
-    // SAFETY: it has no preconditions.
-    unsafe { libc::alarm(SECONDS_TO_LEAVE) };
+    let (leaving, left) = mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        if left.recv_timeout(TIME_TO_LEAVE) == Err(RecvTimeoutError::Timeout) {
+            eprintln!(
+                "outboard: error: the program has ended, but MPI does not let the worker at {} go",
+                job.own()
+            );
+            // SAFETY: it has no preconditions.
+            unsafe { libc::_exit(libc::EXIT_FAILURE) };
+        }
+    });
     job.leave();
-    // SAFETY: as above.
-    unsafe { libc::alarm(0) };
+    drop(leaving);
     backends.iter().for_each(|backend| backend.shut_down());
     Ok(ExitCode::SUCCESS)
 }

@@ -1,8 +1,12 @@
 //! MPI's two binary interfaces: Open MPI's, and the one that MPICH shares with its descendants.
 
 use std::ffi::{OsStr, c_int, c_void};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+
+const QUIET_BEFORE_THE_END: Duration = Duration::from_millis(100);
 
 /// A pointer in Open MPI and an `int` in MPICH, which on x86-64 is the low half of the same place.
 pub type Handle = usize;
@@ -13,7 +17,7 @@ pub type Handle = usize;
 pub struct Status(pub [c_int; 6]);
 
 /// The values in which the two differ.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Abi {
     pub any_source: c_int,
     /// The indices of `MPI_SOURCE` and `MPI_TAG` in a status.
@@ -59,6 +63,7 @@ functions! {
     MPI_Comm_size(Handle, &mut c_int);
     MPI_Comm_idup(Handle, *mut Handle, &mut Handle);
     MPI_Iallgather(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle, &mut Handle);
+    MPI_Ibarrier(Handle, &mut Handle);
     MPI_Isend(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     MPI_Irecv(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     MPI_Test(&mut Handle, &mut c_int, &mut Status);
@@ -72,7 +77,9 @@ impl Mpi {
         let library = unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) };
         let library = &*Box::leak(Box::new(library.map_err(|cause| cause.to_string())?));
         // SAFETY: only the address is taken.
-        let address = |name: &str| Some(unsafe { library.get::<*const u8>(name.as_bytes()) }.ok()?.into_raw() as Handle);
+        let address = |name: &str| {
+            Some(unsafe { library.get::<*const u8>(name.as_bytes()) }.ok()?.into_raw() as Handle)
+        };
         let (abi, (world, byte)) = match address("ompi_mpi_comm_world").zip(address("ompi_mpi_byte")) {
             Some(handles) => (Abi::OPEN_MPI, handles),
             // MPICH's header names this function, so every library with its interface has it.
@@ -81,6 +88,38 @@ impl Mpi {
         };
         // SAFETY: it has been recognised, and is leaked.
         unsafe { Self::resolve(library, abi, world, byte) }.map_err(|cause| cause.to_string())
+    }
+
+    /// Waits for a request without keeping a core busy. False if that takes longer than the limit.
+    ///
+    /// # Safety
+    /// As for [`Self::test`].
+    pub unsafe fn meet(&self, mut request: Handle, limit: Duration) -> bool {
+        let start = Instant::now();
+        // SAFETY: passed on from the caller.
+        while unsafe { self.test(&mut request) }.is_none() {
+            if start.elapsed() > limit {
+                return false;
+            }
+            thread::sleep((start.elapsed() / 64).min(Duration::from_millis(1)));
+        }
+        true
+    }
+
+    /// # Safety
+    /// MPI is not called again, and no other thread is in it.
+    pub unsafe fn finalize(&self) {
+        let mut request = 0;
+        // SAFETY: passed on from the caller.
+        unsafe {
+            // MPICH over UCX's TCP hangs if a rank answers another's closing before it has begun its own.
+            if self.abi == Abi::MPICH {
+                (self.MPI_Ibarrier)(self.world, &mut request);
+                self.meet(request, Duration::MAX);
+                thread::sleep(QUIET_BEFORE_THE_END);
+            }
+            (self.MPI_Finalize)();
+        }
     }
 
     /// The status of a request, if it is now complete.

@@ -1,5 +1,7 @@
 //! The workers' devices, as the program's back end.
 
+use std::collections::BTreeMap;
+
 use outboard_device::image::Target;
 use outboard_device::{Backend, Device, Result, Unavailable};
 use outboard_worker::{Connection, RemoteDevice};
@@ -19,7 +21,7 @@ pub struct RemoteBackend {
 impl RemoteBackend {
     /// Asks each worker for its devices.
     pub fn new(job: &'static Job) -> Result<Self> {
-        let (mut devices, mut owners, mut unavailable) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut devices, mut owners, mut reasons) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for worker in job.workers() {
             let connection = Connection::open(Box::new(Link::new(job, worker.rank)))?;
             for device in connection.devices()? {
@@ -27,10 +29,16 @@ impl RemoteBackend {
                 owners.push(worker);
             }
             // A worker's extension answers with a line for each device that it cannot use.
-            let reasons = connection.ask_extension(Vec::new())?;
-            let explain = |reason| Unavailable { kind: KIND, reason: format!("{worker}: {reason}") };
-            unavailable.extend(String::from_utf8_lossy(&reasons).lines().map(explain));
+            for reason in String::from_utf8_lossy(&connection.ask_extension(Vec::new())?).lines() {
+                reasons.entry(reason.into()).or_default().push(worker);
+            }
         }
+        let explain = |(reason, workers): (String, Vec<&Member>)| {
+            let others =
+                if workers.len() > 1 { format!(" and {} more", workers.len() - 1) } else { String::new() };
+            Unavailable { kind: KIND, reason: format!("{}{others}: {reason}", workers[0]) }
+        };
+        let unavailable = reasons.into_iter().map(explain).collect();
         Ok(Self { job, devices: RemoteDevice::join(devices).into_iter().zip(owners).collect(), unavailable })
     }
 

@@ -158,7 +158,12 @@ impl Exchange {
     ///
     /// # Safety
     /// The request is live.
-    pub unsafe fn complete<'a>(&'a self, turn: Turn<'a>, mut request: Handle, patience: Duration) -> Turn<'a> {
+    pub unsafe fn complete<'a>(
+        &'a self,
+        turn: Turn<'a>,
+        mut request: Handle,
+        patience: Duration,
+    ) -> Turn<'a> {
         // SAFETY: `poll` holds the turn, and stops asking when the request is complete.
         self.poll(turn, patience, |_| unsafe { self.mpi.test(&mut request) }.is_some())
     }
@@ -195,7 +200,7 @@ impl Exchange {
                 (self.mpi.MPI_Cancel)(&mut request);
                 while self.mpi.test(&mut request).is_none() {}
             }
-            (self.mpi.MPI_Finalize)();
+            self.mpi.finalize();
         }
     }
 }

@@ -4,17 +4,19 @@ use std::ffi::{CStr, OsStr, c_int};
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::time::Duration;
+use std::{env, io};
 
 use outboard_worker::Transport;
 
 use crate::abi::{Abi, Handle, Mpi};
 use crate::exchange::{Exchange, Turn};
 use crate::link::Link;
+use crate::modules::{HeldBack, modules};
 use crate::roster::{self, GREETING_BYTES, Member, Role};
 
-pub const USAGE: &str = "Start one job like this: mpirun -n 1 outboard run --remote -- ./program : -n 4 outboard serve";
+pub const USAGE: &str =
+    "Start one job like this: mpirun -n 1 outboard run --remote -- ./program : -n 4 outboard serve";
 
 const OPEN_MPI: &str = "libmpi.so.40";
 const MPICH: [&str; 2] = ["libmpich.so.12", "libmpi.so.12"];
@@ -38,6 +40,7 @@ pub struct Job {
     pub(crate) pieces: Handle,
     members: Vec<Member>,
     rank: usize,
+    destructors: HeldBack,
 }
 
 /// Fails unless there is a job to join.
@@ -46,15 +49,6 @@ pub fn is_launched(library: Option<&OsStr>) -> Result<Vec<&OsStr>, String> {
     (library.map(|library| vec![library]))
         .or(launcher.map(|(_, libraries)| libraries.iter().map(OsStr::new).collect()))
         .ok_or_else(|| format!("this process was not started by an MPI launcher\n{USAGE}"))
-}
-
-/// Whether a loaded library, or the program by an empty name, is linked to MPI.
-pub fn is_mpi_loaded(by: &CStr) -> bool {
-    // SAFETY: it loads nothing, and closes only the handle that it got.
-    unsafe {
-        let handle = libc::dlopen(by.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        !handle.is_null() && (!libc::dlsym(handle, c"MPI_Init".as_ptr()).is_null(), libc::dlclose(handle)).0
-    }
 }
 
 fn open(names: &[&OsStr]) -> Result<Mpi, String> {
@@ -94,27 +88,23 @@ fn host_name() -> String {
 
 /// # Safety
 /// The request is live, and no other thread is in MPI.
-unsafe fn meet(mpi: &Mpi, mut request: Handle) -> Result<(), String> {
-    let start = Instant::now();
+unsafe fn meet(mpi: &Mpi, request: Handle) -> Result<(), String> {
     // SAFETY: passed on from the caller.
-    while unsafe { mpi.test(&mut request) }.is_none() {
-        if start.elapsed() > GREETING_TIME {
-            return Err(format!(
-                "a rank of this MPI job is not Outboard, or its program uses MPI itself\n{USAGE}"
-            ));
-        }
-        thread::sleep((start.elapsed() / 64).min(Duration::from_millis(1)));
-    }
-    Ok(())
+    let has_met = unsafe { mpi.meet(request, GREETING_TIME) };
+    has_met
+        .then_some(())
+        .ok_or(format!("a rank of this MPI job is not Outboard, or its program uses MPI itself\n{USAGE}"))
 }
 
 impl Job {
     /// A process can do this once. A fault that all ranks find is told by one: the others get no text.
     pub fn join(role: Role, library: Option<&OsStr>) -> Result<&'static Self, Option<String>> {
-        let (names, mut level) = (is_launched(library)?, 0);
+        let (names, earlier, mut level) = (is_launched(library)?, modules(), 0);
         let mpi = keeping_signal_handlers(|| {
             // SAFETY: MPI takes null for the command line.
-            open(&names).inspect(|mpi| unsafe { _ = (mpi.MPI_Init_thread)(null_mut(), null_mut(), Abi::THREAD_SERIALIZED, &mut level) })
+            open(&names).inspect(|mpi| unsafe {
+                _ = (mpi.MPI_Init_thread)(null_mut(), null_mut(), Abi::THREAD_SERIALIZED, &mut level)
+            })
         })?;
         if level < Abi::THREAD_SERIALIZED {
             return Err(Some("this MPI was built without support for threads".into()));
@@ -127,14 +117,23 @@ impl Job {
             (mpi.MPI_Comm_rank)(mpi.world, &mut rank);
             (mpi.MPI_Comm_size)(mpi.world, &mut size);
             let (all, each) = (vec![0; size as usize * GREETING_BYTES].leak(), GREETING_BYTES as c_int);
-            (mpi.MPI_Iallgather)(own.as_ptr(), each, mpi.byte, all.as_mut_ptr(), each, mpi.byte, mpi.world, &mut request);
+            (mpi.MPI_Iallgather)(
+                own.as_ptr(),
+                each,
+                mpi.byte,
+                all.as_mut_ptr(),
+                each,
+                mpi.byte,
+                mpi.world,
+                &mut request,
+            );
             meet(&mpi, request)?;
             let members = roster::read(all).map_err(|fault| {
                 // Before any rank can end, which makes the launcher stop the others.
                 if rank == 0 {
                     eprintln!("outboard: error: {}", fault.replace('\n', "\n  "));
                 }
-                (mpi.MPI_Finalize)();
+                mpi.finalize();
                 None
             })?;
             (mpi.MPI_Comm_idup)(mpi.world, pieces, &mut request);
@@ -146,8 +145,8 @@ impl Job {
         }
         // SAFETY: the handler only stores a flag.
         unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };
-        let exchange = Exchange::new(mpi, members.len());
-        Ok(Box::leak(Box::new(Self { exchange, pieces: *pieces, members, rank: rank as usize })))
+        let (exchange, destructors) = (Exchange::new(mpi, members.len()), HeldBack::since(&earlier));
+        Ok(Box::leak(Box::new(Self { exchange, pieces: *pieces, members, rank: rank as usize, destructors })))
     }
 
     pub fn own(&self) -> &Member {
@@ -167,7 +166,9 @@ impl Job {
 
     pub(crate) fn turn(&self) -> io::Result<Turn<'_>> {
         if IS_FORKED.load(Relaxed) {
-            return Err(io::Error::other("only the process that joined the MPI job can use it, and this is a forked child"));
+            return Err(io::Error::other(
+                "only the process that joined the MPI job can use it, and this is a forked child",
+            ));
         }
         Some(self.exchange.turn()).filter(|turn| !turn.is_closed()).ok_or(io::ErrorKind::UnexpectedEof.into())
     }
@@ -176,6 +177,7 @@ impl Job {
     pub fn leave(&'static self) {
         let mut others = self.workers().filter(|_| self.own().role == Role::Program);
         if others.try_for_each(|worker| Link::new(self, worker.rank).take_leave()).is_ok() {
+            self.destructors.release();
             self.exchange.close();
         }
     }

@@ -8,12 +8,14 @@ mod backend;
 mod exchange;
 mod job;
 mod link;
+mod modules;
 mod roster;
 mod ticket;
 
 pub use abi::Abi;
 pub use backend::RemoteBackend;
-pub use job::{Job, USAGE, is_launched, is_mpi_loaded};
+pub use job::{Job, USAGE, is_launched};
+pub use modules::{Module, modules};
 pub use outboard_worker::Crew;
 pub use roster::{Member, Role};
 pub use ticket::Ticket;

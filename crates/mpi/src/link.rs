@@ -45,15 +45,33 @@ impl Link {
         let mut turn = self.job.turn()?;
         turn.note_letter();
         // SAFETY: it is a slice.
-        unsafe { self.send_on(turn, self.job.exchange.mpi.world, self.rank, tag, bytes.as_ptr(), bytes.len()) };
+        unsafe {
+            self.send_on(turn, self.job.exchange.mpi.world, self.rank, tag, bytes.as_ptr(), bytes.len())
+        };
         Ok(())
     }
 
-    unsafe fn send_on(&self, turn: Turn, group: Handle, rank: u32, tag: c_int, memory: *const u8, bytes: usize) {
+    unsafe fn send_on(
+        &self,
+        turn: Turn,
+        group: Handle,
+        rank: u32,
+        tag: c_int,
+        memory: *const u8,
+        bytes: usize,
+    ) {
         let (exchange, mut request) = (&self.job.exchange, 0);
         // SAFETY: the turn gives the right to call MPI, and the caller's memory outlasts the request.
         unsafe {
-            (exchange.mpi.MPI_Isend)(memory, bytes as c_int, exchange.mpi.byte, rank as c_int, tag, group, &mut request);
+            (exchange.mpi.MPI_Isend)(
+                memory,
+                bytes as c_int,
+                exchange.mpi.byte,
+                rank as c_int,
+                tag,
+                group,
+                &mut request,
+            );
             drop(exchange.complete(turn, request, TRANSFER_PATIENCE));
         }
     }
@@ -63,7 +81,15 @@ impl Link {
         let turn = exchange.turn();
         // SAFETY: as in `send_on`.
         unsafe {
-            (exchange.mpi.MPI_Irecv)(memory, bytes as c_int, exchange.mpi.byte, rank as c_int, tag, group, &mut request);
+            (exchange.mpi.MPI_Irecv)(
+                memory,
+                bytes as c_int,
+                exchange.mpi.byte,
+                rank as c_int,
+                tag,
+                group,
+                &mut request,
+            );
             drop(exchange.complete(turn, request, TRANSFER_PATIENCE));
         }
     }
@@ -78,7 +104,16 @@ impl Transport for Link {
         self.post(ANNOUNCEMENT, &message.len().to_le_bytes())?;
         for piece in message.chunks(ANNOUNCED_PIECE) {
             // SAFETY: it is a slice.
-            unsafe { self.send_on(self.job.turn()?, self.job.pieces, self.rank, ANNOUNCED, piece.as_ptr(), piece.len()) };
+            unsafe {
+                self.send_on(
+                    self.job.turn()?,
+                    self.job.pieces,
+                    self.rank,
+                    ANNOUNCED,
+                    piece.as_ptr(),
+                    piece.len(),
+                )
+            };
         }
         Ok(())
     }
@@ -116,12 +151,16 @@ impl Network for Link {
     fn await_message(&self, gives_up: &dyn Fn() -> bool) -> bool {
         let (exchange, mut turn) = (&self.job.exchange, self.job.exchange.turn());
         exchange.sort(&mut turn);
-        exchange.poll(turn, Duration::ZERO, |state| state.has_letter(self.rank) || gives_up()).has_letter(self.rank)
+        exchange
+            .poll(turn, Duration::ZERO, |state| state.has_letter(self.rank) || gives_up())
+            .has_letter(self.rank)
     }
 
     unsafe fn send_piece(&self, to: Channel, memory: *const u8, bytes: usize) {
         // SAFETY: passed on from the caller.
-        unsafe { self.send_on(self.job.exchange.turn(), self.job.pieces, to.member, piece_tag(to), memory, bytes) }
+        unsafe {
+            self.send_on(self.job.exchange.turn(), self.job.pieces, to.member, piece_tag(to), memory, bytes)
+        }
     }
 
     unsafe fn receive_piece(&self, from: Channel, memory: *mut u8, bytes: usize) {

@@ -46,8 +46,11 @@ fn member(rank: u32, greeting: &[u8]) -> Option<Member> {
 
 /// The members, or why they cannot work together.
 pub fn read(greetings: &[u8]) -> Result<Vec<Member>, String> {
-    let read = |(greeting, rank)| member(rank, greeting).ok_or_else(|| format!("rank {rank} is not Outboard\n{USAGE}"));
-    let members: Vec<Member> = greetings.chunks(GREETING_BYTES).zip(0..).map(read).collect::<Result<_, _>>()?;
+    let read = |(greeting, rank)| {
+        member(rank, greeting).ok_or_else(|| format!("rank {rank} is not Outboard\n{USAGE}"))
+    };
+    let members: Vec<Member> =
+        greetings.chunks(GREETING_BYTES).zip(0..).map(read).collect::<Result<_, _>>()?;
     let program = match members.iter().filter(|member| member.role == Role::Program).collect::<Vec<_>>()[..] {
         [program] => program,
         [] => return Err(format!("this MPI job has workers but no program\n{USAGE}")),

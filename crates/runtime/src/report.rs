@@ -31,12 +31,10 @@ pub fn error(origin: Origin, device: Option<&Context>, error: &Error) {
 }
 
 pub fn describe(origin: Origin, device: Option<&Context>, error: &Error) -> String {
+    let remote = device.map(Context::info).filter(|info| info.is_remote());
+    let error = remote.map_or(error.to_string(), |info| format!("{error}\nThe device is {}.", info.uid));
     let device = device
-        .map(|context| {
-            let info = context.info();
-            let place = if info.is_remote() { format!(", {}", info.uid) } else { String::new() };
-            format!("device {} ({}{place}): ", context.number(), info.kind)
-        })
+        .map(|context| format!("device {} ({}): ", context.number(), context.info().kind))
         .unwrap_or_default();
     match origin {
         Origin::Routine(name) => format!("{name}: {device}{error}"),

@@ -192,7 +192,8 @@ impl Runtime {
 impl Context {
     #[inline]
     fn is_connected_to(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other) || (self.info().fabric != 0 && self.info().fabric == other.info().fabric)
+        std::ptr::eq(self, other)
+            || (self.info().fabric != 0 && self.info().fabric == other.info().fabric)
             || (self.info().is_remote() && other.info().is_remote())
     }
 

@@ -3,6 +3,8 @@
 mod case;
 mod compiler;
 pub mod cuda;
+pub mod hsa;
+pub mod mpi;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

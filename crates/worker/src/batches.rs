@@ -14,7 +14,8 @@ use crate::stream::{self, End, Stream, Tag};
 /// # Safety
 /// Every range in the batch is valid.
 pub unsafe fn send(site: &Site, source: &Site, batch: &Batch, is_measured: bool) -> Result<Measured> {
-    let mut sender = Sender { site, source, is_measured, next: Pending::default(), total: Measured::default() };
+    let mut sender =
+        Sender { site, source, is_measured, next: Pending::default(), total: Measured::default() };
     for op in &batch.ops {
         // SAFETY: passed on from the caller.
         unsafe { sender.add(batch, op)? };
@@ -117,19 +118,30 @@ impl Sender<'_> {
         })
     }
 
-    unsafe fn stream(&self, network: &dyn Network, route: Route, to: u64, from: u64, shape: &Shape) -> Result<()> {
+    unsafe fn stream(
+        &self,
+        network: &dyn Network,
+        route: Route,
+        to: u64,
+        from: u64,
+        shape: &Shape,
+    ) -> Result<()> {
         let sites = match route {
             Route::HostToDevice => [Some(self.site), None],
             Route::DeviceToHost => [None, Some(self.site)],
             Route::DeviceToDevice => [Some(self.site), Some(self.source)],
         };
         let end = |site: Option<&Site>, address| End {
-            member: site.and_then(|site| site.connection.network()).map_or(network.members()[0], |own| own.members()[1]),
+            member: site
+                .and_then(|site| site.connection.network())
+                .map_or(network.members()[0], |own| own.members()[1]),
             address,
             is_staged: site.is_some_and(|site| site.is_staged),
         };
         let (tag, mut own, mut started) = (Tag::take(), None, Vec::new());
-        for (stream, site) in Stream::pair(&tag, end(sites[0], to), end(sites[1], from), shape).into_iter().zip(sites) {
+        for (stream, site) in
+            Stream::pair(&tag, end(sites[0], to), end(sites[1], from), shape).into_iter().zip(sites)
+        {
             match site {
                 Some(site) => started.push((site, site.start(Call::Stream(stream), Vec::new())?)),
                 None => own = Some(stream),

@@ -101,7 +101,8 @@ impl Device for RemoteDevice {
         if let Some((_, suitability)) = known.iter().find(|(asked, _)| asked == target) {
             return *suitability;
         }
-        let suitability = self.call(Call::Suitability(target.clone())).ok()?;
+        // The load that follows says why the worker cannot be asked.
+        let Ok(suitability) = self.call(Call::Suitability(target.clone())) else { return Some(0) };
         known.push((target.clone(), suitability));
         suitability
     }

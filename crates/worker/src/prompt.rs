@@ -1,24 +1,30 @@
 //! Serving with no change of thread between a request and its reply.
 //!
 //! Waking a thread takes as long as a round trip. So the thread that receives a launch runs it, unless
-//! the program has been sending several requests at once. If the kernel turns out to be long, a deputy
-//! takes the requests that come meanwhile.
+//! the program has been sending several requests at once and they have not all been brief. If the kernel
+//! turns out to be long, a deputy takes the requests that come meanwhile.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{
+    AtomicBool, AtomicU32, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use outboard_device::{Device, Result};
 
-use crate::crew::{Crew, KERNEL_STACK};
+use crate::crew::{Crew, Job, KERNEL_STACK};
 use crate::serve::{Task, ending, take};
 use crate::{Network, Transport};
 
 const TICK: Duration = Duration::from_millis(1);
 /// After this many ticks without a job, the deputy sleeps until the next.
 const TICKS_AWAKE: u32 = 100;
+/// After so many jobs that were this brief, the next is expected to be.
+const BRIEF: Duration = Duration::from_micros(20);
+const BRIEF_STREAK: u32 = 16;
 
 type Answer = dyn Fn(&[u8]) -> Result<Vec<u8>> + Send + Sync;
 
@@ -31,6 +37,7 @@ struct Desk {
     turn: Mutex<Vec<u8>>,
     /// Odd while the first thread is in a job.
     progress: AtomicU64,
+    brief_jobs: Arc<AtomicU32>,
     deputy: Thread,
     is_deputy_asleep: AtomicBool,
     end: Mutex<Option<io::Error>>,
@@ -53,6 +60,7 @@ pub unsafe fn serve_promptly(
         crew: Crew::new(KERNEL_STACK),
         turn: Mutex::default(),
         progress: AtomicU64::new(0),
+        brief_jobs: Arc::default(),
         deputy: thread::current(),
         is_deputy_asleep: AtomicBool::new(false),
         end: Mutex::default(),
@@ -70,7 +78,24 @@ pub unsafe fn serve_promptly(
 impl Desk {
     fn take(&self, message: &mut Vec<u8>) -> io::Result<Option<Task>> {
         // SAFETY: the caller of `serve_promptly` vouches for the program.
-        unsafe { take(&self.transport, &self.devices, &*self.extension, message) }
+        let task = unsafe { take(&self.transport, &self.devices, &*self.extension, message) }?;
+        Ok(task.map(|task| if task.is_alone { task } else { self.timed(task.job) }))
+    }
+
+    /// A brief job is as good as alone.
+    fn timed(&self, job: Job) -> Task {
+        let streak = Arc::clone(&self.brief_jobs);
+        let is_alone = streak.load(Relaxed) >= BRIEF_STREAK;
+        let job = Box::new(move || {
+            // Until it has ended, it counts as long.
+            let (start, so_far) = (Instant::now(), streak.swap(0, Relaxed));
+            let last_step = job();
+            if start.elapsed() < BRIEF {
+                streak.fetch_add(so_far.min(BRIEF_STREAK) + 1, Relaxed);
+            }
+            last_step
+        });
+        Task { job, is_alone }
     }
 
     fn work(&self) -> io::Result<std::convert::Infallible> {

@@ -57,7 +57,8 @@ pub(crate) unsafe fn take(
     message: &mut Vec<u8>,
 ) -> io::Result<Option<Task>> {
     transport.receive(message)?;
-    let (Header { number, request, is_alone }, payload) = protocol::open(message).map_err(io::Error::other)?;
+    let (Header { number, request, is_alone }, payload) =
+        protocol::open(message).map_err(io::Error::other)?;
     let reply = Reply { transport: Arc::clone(transport), number };
     match request {
         Request::Version => reply.send(Ok(VERSION)),
@@ -68,7 +69,9 @@ pub(crate) unsafe fn take(
         Request::Extension => reply.send_with(extension(payload).map(|answer| ((), answer))),
         Request::Device(index, call) => match devices.get(index) {
             // SAFETY: passed on from the caller.
-            Some(device) => return Ok(unsafe { answer(device, call, payload, reply) }.map(|job| Task { job, is_alone })),
+            Some(device) => {
+                return Ok(unsafe { answer(device, call, payload, reply) }.map(|job| Task { job, is_alone }));
+            }
             None => reply.send::<()>(Err(damaged("it names no device"))),
         },
     }

@@ -100,7 +100,11 @@ impl Stream {
                 outcome = unsafe { self.copy(device, piece, buffer) };
             }
         };
-        if self.is_source { overlap(&pieces, copy, exchange) } else { overlap(&pieces, exchange, copy) }
+        if self.is_source {
+            overlap(&pieces, copy, exchange)
+        } else {
+            overlap(&pieces, exchange, copy)
+        }
         outcome
     }
 

@@ -13,7 +13,10 @@ use crate::Setup;
 
 /// Ends the program without its exit handlers: it has not started, or is stuck.
 fn refuse(cause: impl Into<Option<String>>) -> ! {
-    cause.into().into_iter().for_each(|cause| report::error(Origin::Routine("--remote"), None, &Error::Misuse(cause)));
+    cause
+        .into()
+        .into_iter()
+        .for_each(|cause| report::error(Origin::Routine("--remote"), None, &Error::Misuse(cause)));
     // SAFETY: it has no preconditions.
     unsafe { libc::_exit(libc::EXIT_FAILURE) }
 }

@@ -53,8 +53,11 @@ pub fn prepare() {
         Means {
             crew: Crew::new(STACK_BYTES),
             has_task_team: std::mem::transmute::<usize, extern "C" fn(i32) -> bool>(has_task_team),
-            handle_of_task: std::mem::transmute::<usize, extern "C" fn(i32) -> *mut *const AtomicBool>(handle_of_task),
-            may_have_destructors: !libc::dlsym(libc::RTLD_DEFAULT, c"__gxx_personality_v0".as_ptr()).is_null(),
+            handle_of_task: std::mem::transmute::<usize, extern "C" fn(i32) -> *mut *const AtomicBool>(
+                handle_of_task,
+            ),
+            may_have_destructors: !libc::dlsym(libc::RTLD_DEFAULT, c"__gxx_personality_v0".as_ptr())
+                .is_null(),
         }
     });
 }
@@ -71,7 +74,9 @@ pub fn run(
     let has_objects = || workspace.clauses.items.iter().any(|item| item.has(MapFlags::PRIVATE));
     // A tool's callbacks ask libomp about the calling thread.
     let means = MEANS.get().filter(|means| {
-        (means.has_task_team)(thread) && !(means.may_have_destructors && has_objects()) && !ompt::is_attached()
+        (means.has_task_team)(thread)
+            && !(means.may_have_destructors && has_objects())
+            && !ompt::is_attached()
     });
     let handle = means.map_or(std::ptr::null_mut(), |means| (means.handle_of_task)(thread));
     let is_short_of_helpers = HELPERS_KEPT.fetch_add(1, Relaxed) >= MOST_HELPERS_KEPT;
@@ -95,7 +100,9 @@ pub fn run(
             workspace.clauses = clauses;
             work(construct, workspace)
         });
-        outcome.unwrap_or_else(|error| fatal(Origin::Construct(construct.source()), Some(construct.context()), &error));
+        outcome.unwrap_or_else(|error| {
+            fatal(Origin::Construct(construct.source()), Some(construct.context()), &error)
+        });
         Box::new(move || {
             let mut round = ROUND.lock().unwrap();
             has_ended.store(true, Relaxed);
@@ -104,7 +111,8 @@ pub fn run(
             ENDED.notify_all();
         })
     }));
-    started.map_err(|cause| Error::misuse(format!("no thread can be started for a nowait construct: {cause}")))
+    started
+        .map_err(|cause| Error::misuse(format!("no thread can be started for a nowait construct: {cause}")))
 }
 
 /// libomp calls this in place of an unfinished task's body.

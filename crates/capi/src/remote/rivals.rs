@@ -1,27 +1,13 @@
 //! Refuses a program that uses MPI itself. Its `MPI_COMM_WORLD` would hold the workers, who never answer it.
 
-use std::ffi::{CStr, CString, c_int, c_void};
 use std::time::Duration;
 
-use outboard_mpi::is_mpi_loaded;
+use outboard_mpi::{Module, modules};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 
-/// The program's name is empty.
-fn modules() -> Vec<CString> {
-    unsafe extern "C" fn add(module: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a module with a name, and the list that it was given.
-        unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*module).dlpi_name).into()) };
-        0
-    }
-    let mut names = Vec::<CString>::new();
-    // SAFETY: the list outlasts the call.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut names).cast()) };
-    names
-}
-
-fn refuse_among(modules: &[CString]) {
-    if let Some(name) = modules.iter().find(|name| is_mpi_loaded(name)) {
+fn refuse_among(modules: &[Module]) {
+    if let Some(Module { name, .. }) = modules.iter().find(|module| module.has_mpi()) {
         let user = if name.is_empty() { "it".into() } else { name.to_string_lossy() };
         super::refuse(format!(
             "the program uses MPI itself ({user} is linked to it), and would wait for the workers as if they were its own ranks\n\
@@ -46,7 +32,7 @@ pub fn watch() {
         let _ = std::thread::Builder::new().spawn(move || {
             loop {
                 std::thread::sleep(WATCH_EVERY);
-                let new: Vec<CString> = modules().into_iter().filter(|name| !known.contains(name)).collect();
+                let new: Vec<_> = modules().into_iter().filter(|module| !known.contains(module)).collect();
                 refuse_among(&new);
                 known.extend(new);
             }

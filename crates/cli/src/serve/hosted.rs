@@ -45,7 +45,12 @@ impl Hosted {
     fn introduce(&self, module: Module) -> Result<()> {
         let (mut batch, mut first_word) = (Batch::default(), [0; 2]);
         if let Some(record) = self.variable(module, ENVIRONMENT_SYMBOL)? {
-            batch.copy(Route::DeviceToHost, &raw mut first_word as u64, record.address, size_of_val(&first_word));
+            batch.copy(
+                Route::DeviceToHost,
+                &raw mut first_word as u64,
+                record.address,
+                size_of_val(&first_word),
+            );
         }
         let mailbox = self.mailboxes.read().unwrap().get(&module.0).map(|mail| mail.address);
         if let Some((value, record)) = mailbox.zip(self.variable(module, Mail::SLOT.0)?) {
@@ -74,7 +79,9 @@ impl Hosted {
         }
         let outcome = match self.is_cpu() && batch.launch.is_deferred {
             // Here it competes with no host code, and runs on none of libomp's helper threads.
-            true => run(&Batch { launch: Launch { is_deferred: false, ..batch.launch.clone() }, ..batch.clone() }),
+            true => {
+                run(&Batch { launch: Launch { is_deferred: false, ..batch.launch.clone() }, ..batch.clone() })
+            }
             false => run(batch),
         };
         self.print();
@@ -88,7 +95,8 @@ fn limit_threads(asked: u32) {
     let (last, usual) = ASKED_AND_USUAL.get();
     if let Some(omp) = (asked != last).then(Libomp::find).and_then(std::result::Result::ok) {
         let usual = usual.unwrap_or_else(|| (omp.omp_get_thread_limit)());
-        let limit = i32::try_from(asked).ok().filter(|&asked| asked > 0).map_or(usual, |asked| asked.min(usual));
+        let limit =
+            i32::try_from(asked).ok().filter(|&asked| asked > 0).map_or(usual, |asked| asked.min(usual));
         (omp.__kmpc_set_thread_limit)(&OWN_LOCATION, (omp.__kmpc_global_thread_num)(&OWN_LOCATION), limit);
         ASKED_AND_USUAL.set((asked, Some(usual)));
     }
@@ -109,7 +117,8 @@ impl Device for Hosted {
             // The inner device says what is wrong with a damaged image.
             let _ = cpu::rebind::imports(&mut image.bytes, |name| {
                 let name = name.to_bytes().strip_suffix(b"_").unwrap_or(name.to_bytes());
-                matches!(name, b"omp_get_num_devices" | b"omp_get_initial_device").then_some(device_count as *const () as usize)
+                matches!(name, b"omp_get_num_devices" | b"omp_get_initial_device")
+                    .then_some(device_count as *const () as usize)
             });
         }
         let module = self.inner.load(image)?;

@@ -1,0 +1,14 @@
+// MPI, with a count of what the process sends and receives.
+#include <mpi.h>
+
+long messages_sent, messages_received;
+
+int MPI_Isend(const void *data, int count, MPI_Datatype type, int rank, int tag, MPI_Comm group, MPI_Request *request) {
+  messages_sent++;
+  return PMPI_Isend(data, count, type, rank, tag, group, request);
+}
+
+int MPI_Irecv(void *data, int count, MPI_Datatype type, int rank, int tag, MPI_Comm group, MPI_Request *request) {
+  messages_received++;
+  return PMPI_Irecv(data, count, type, rank, tag, group, request);
+}
