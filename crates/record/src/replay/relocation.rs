@@ -39,7 +39,7 @@ impl Relocation {
             first.end = first.end.max(if touches { later.end } else { 0 });
             touches
         });
-        let needed: u64 = runs.iter().map(|run| run.end - run.start).sum();
+        let needed: u64 = runs.iter().map(granules).map(|run| run.end - run.start).sum();
         let lack = || format!("the recording needs {needed} bytes of device memory");
         // All that can be had comes first, so that nothing is moved onto it.
         let placed = runs.iter().map(|run| device.allocate_at(granules(run))).collect::<Result<Vec<_>, _>>();
