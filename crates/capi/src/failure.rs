@@ -7,7 +7,20 @@ use outboard_runtime::event::{Activity, Kind};
 use outboard_runtime::report::{self, Origin};
 use outboard_runtime::{Clauses, Context, Error, Place, Result, SourceText, is_observed};
 
-use crate::{RUNTIME, runtime};
+use crate::{RUNTIME, host_module, runtime};
+
+/// Prints an error and gives its text. Routines and flang's constructs do not pass their source line.
+#[cold]
+fn tell(origin: Origin, device: Option<&Context>, error: &Error) -> String {
+    let place = match origin {
+        Origin::Construct(source) if source.location().is_some() => None,
+        Origin::Construct(_) => host_module::calling_line(),
+        Origin::Routine(name) => host_module::calling_line().map(|line| format!("{line}: {name}")),
+    };
+    let origin = place.as_deref().map_or(origin, Origin::Routine);
+    report::error(origin, device, error);
+    report::describe(origin, device, error)
+}
 
 /// Reports an error and ends the program, as a construct has no way to fail.
 #[cold]
@@ -21,10 +34,10 @@ pub fn fatal(origin: Origin, device: Option<&Context>, error: &Error) -> ! {
     if ENDING.swap(true, Ordering::Relaxed) {
         abort_soon();
     }
-    report::error(origin, device, error);
+    let message = tell(origin, device, error);
     // What the program has printed should not be lost, but a stream may be locked for good.
     let _ = std::thread::Builder::new().spawn(abort_soon);
-    RUNTIME.get().inspect(|runtime| runtime.fail_observers(&report::describe(origin, device, error)));
+    RUNTIME.get().inspect(|runtime| runtime.fail_observers(&message));
     // SAFETY: a null stream means all of them.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     std::process::abort()
@@ -38,9 +51,7 @@ impl Routine {
     /// For a routine that can tell its caller that it failed: reports the error, and gives `None`.
     #[inline(always)]
     pub fn try_on<T>(self, device: i32, work: impl FnOnce(Place<'static>) -> Result<T>) -> Option<T> {
-        on(self, device, work)
-            .map_err(|(device, error)| report::error(Origin::Routine(self.0), device, &error))
-            .ok()
+        on(self, device, work).map_err(|(device, error)| tell(Origin::Routine(self.0), device, &error)).ok()
     }
 
     /// For a routine that cannot.

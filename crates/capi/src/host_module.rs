@@ -4,8 +4,10 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::{LazyLock, Mutex};
 
 use outboard_runtime::HostModule;
+use outboard_symbols::Symbols;
 
 use crate::{array, runtime};
 
@@ -95,6 +97,20 @@ unsafe extern "C" {
         data: *mut c_void,
     ) -> c_int;
     fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
+}
+
+/// The source line from which the program has called this library, if its debug information tells.
+pub fn calling_line() -> Option<String> {
+    static SYMBOLS: LazyLock<Mutex<Symbols>> = LazyLock::new(Mutex::default);
+    let mut frames = [std::ptr::null_mut(); 32];
+    // SAFETY: the call fills in at most that many return addresses.
+    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
+    let own = containing(&raw const SYMBOLS as usize).memory;
+    let caller =
+        frames[..count as usize].iter().map(|&frame| frame as usize).find(|frame| !own.contains(frame))?;
+    let (file, address) = find_file(caller - 1)?;
+    let found = SYMBOLS.lock().unwrap().locate(&file, address)?;
+    Some(format!("{}:{}", found.file, found.line))
 }
 
 /// Whether this thread is inside `exit`. A library unregisters in the same way at `dlclose` and at

@@ -13,11 +13,12 @@ fn check_waste_cases(compiler: &Compiler, mut environment: Vec<(String, std::ffi
     let prefix = [env!("CARGO_BIN_EXE_outboard"), "profile", "--"].map(Into::into).into();
     let (runner, folder) = (Runner { prefix, environment, seconds: 120 }, tempfile::tempdir().unwrap());
     let cases = Case::all_in(&workspace().join("tests/cases/waste")).unwrap();
-    // A GPU's single thread takes the test driver too long over the large ones.
-    let is_quick = |case: &&Case| {
-        !compiler.is_for_gpu || !std::fs::read_to_string(&case.source).unwrap().contains("1 << 17")
+    // The test driver takes too long over the large ones, and its compiler has no Fortran.
+    let suits = |case: &&Case| {
+        let source = std::fs::read_to_string(&case.source).unwrap();
+        !compiler.is_for_gpu || !(source.contains("1 << 17") || source.starts_with('!'))
     };
-    let failures = cases.iter().filter(is_quick).filter_map(|case| {
+    let failures = cases.iter().filter(suits).filter_map(|case| {
         let outcome = case.build(compiler, folder.path()).and_then(|()| case.check(&runner, folder.path()));
         outcome.err().map(|error| format!("{}: {error:#}\n", case.name()))
     });
@@ -27,7 +28,8 @@ fn check_waste_cases(compiler: &Compiler, mut environment: Vec<(String, std::ffi
 
 #[test]
 fn waste_is_found_and_well_written_programs_have_none() {
-    check_waste_cases(&Compiler::cpu22(), Vec::new());
+    let [outboard, cache] = [env!("CARGO_BIN_EXE_outboard"), env!("CARGO_TARGET_TMPDIR")].map(Path::new);
+    check_waste_cases(&Compiler::with_devlib(outboard, cache, &["cpu"]).unwrap(), Vec::new());
 }
 
 #[test]

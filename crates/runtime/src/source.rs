@@ -1,7 +1,14 @@
 //! Source locations and variable names, which compilers pass as `;`-separated C strings.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::fmt;
+use std::path::Path;
+use std::sync::Mutex;
+
+/// What flang calls an array's elements and all that it maps implicitly, and the file of a construct.
+const NAMELESS: &str = "unknown";
+const FILELESS: &str = "FIRModule";
 
 /// A compiler's constant string, read only when a message needs it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +48,7 @@ impl SourceText {
     pub fn name(self) -> Option<String> {
         let text = self.read();
         let is_symbol = !text.is_empty() && !text.starts_with(';');
-        parse_variable(&text).map(|variable| variable.expression).or(is_symbol.then_some(text))
+        parse_variable(&text).map(Variable::into_name).or(is_symbol.then_some(text))
     }
 }
 
@@ -65,6 +72,30 @@ pub struct Variable {
     pub declared: Location,
 }
 
+impl Variable {
+    /// Where flang gives no name it still gives the declaration's place, so the source file has the name.
+    fn into_name(self) -> String {
+        static READ: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+        let Self { expression, declared } = self;
+        if expression != NAMELESS {
+            return expression;
+        }
+        let read = |place: &String| {
+            let file = Some(Path::new(&declared.file)).filter(|file| file.is_file());
+            let source = file.and_then(|file| std::fs::read(file).ok()).unwrap_or_default();
+            name_at(&source, declared.line, declared.column).unwrap_or_else(|| format!("{NAMELESS}@{place}"))
+        };
+        READ.lock().unwrap().entry(declared.to_string()).or_insert_with_key(read).clone()
+    }
+}
+
+fn name_at(source: &[u8], line: u32, column: u32) -> Option<String> {
+    let line = source.split(|&byte| byte == b'\n').nth(line.checked_sub(1)? as usize)?;
+    let rest = line.get(column.checked_sub(1)? as usize..)?;
+    let name = rest.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_').next()?;
+    name.first()?.is_ascii_alphabetic().then(|| String::from_utf8_lossy(name).into())
+}
+
 /// Splits off the two numbers. A file's name may itself hold semicolons.
 fn split(text: &str) -> Option<(&str, u32, u32)> {
     let (rest, column) = text.strip_prefix(';')?.strip_suffix(";;")?.rsplit_once(';')?;
@@ -74,7 +105,8 @@ fn split(text: &str) -> Option<(&str, u32, u32)> {
 
 fn parse_location(text: &str) -> Option<Location> {
     let (names, line, column) = split(text)?;
-    Some(Location { file: names.rsplit_once(';')?.0.into(), line, column })
+    let (file, _) = names.rsplit_once(';').filter(|(file, _)| *file != FILELESS)?;
+    Some(Location { file: file.into(), line, column })
 }
 
 fn parse_variable(text: &str) -> Option<Variable> {
@@ -104,6 +136,16 @@ mod tests {
         assert_eq!(parse_variable(";cell.f;a.c;5;17;;").unwrap().expression, "cell.f");
         let fortran = parse_variable(";sea.F90;grid%depth;5;17;;").unwrap();
         assert_eq!((&*fortran.expression, &*fortran.declared.file), ("grid%depth", "sea.F90"));
+    }
+
+    #[test]
+    fn reads_a_name_only_where_one_starts() {
+        let source = "! \u{e9}\r\n  real :: sea_2(:)\r\n  !$omp target\r\n".as_bytes();
+        assert_eq!(name_at(source, 2, 11).as_deref(), Some("sea_2"));
+        for (line, column) in [(0, 1), (1, 4), (2, 0), (2, 99), (3, 3), (9, 1)] {
+            assert_eq!(name_at(source, line, column), None);
+        }
+        assert_eq!(parse_variable(";gone.f90;unknown;2;7;;").unwrap().into_name(), "unknown@gone.f90:2:7");
     }
 
     proptest! {

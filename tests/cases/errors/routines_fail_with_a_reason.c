@@ -1,5 +1,5 @@
 // A routine that can report failure does so, says why, and changes nothing.
-// SAYS: omp_target_alloc: there is no device 99.*omp_target_memcpy: .*no device -7.*pointer is null
+// SAYS: routines_fail_with_a_reason.c:11: omp_target_alloc: there is no device 99.*omp_target_memcpy: .*no device -7.*pointer is null
 // SAYS: 3 elements at offset 2 do not fit in the source's 4.*already mapped.*not associated
 #include <assert.h>
 #include <omp.h>

@@ -33,12 +33,11 @@ struct Tool {
 /// Calls one of the tool's callbacks, and tells whether it has that one.
 macro_rules! dispatch {
     ($tool:expr, $event:expr, ($($value:expr => $type:ty),*)) => {
-        $tool.callback($event).map(|address| {
+        $tool.with_callback($event, |address| {
             // SAFETY: the types are those that `omp-tools.h` gives this event's callback.
             let callback = unsafe { std::mem::transmute::<usize, extern "C" fn($($type),*)>(address) };
             callback($($value),*)
         })
-        .is_some()
     };
 }
 use dispatch;
@@ -106,6 +105,10 @@ impl Tool {
     fn callback(&self, event: c_int) -> Option<usize> {
         let mut address = 0;
         (self.is_active() && (self.get_callback)(event, &mut address) == 1).then_some(address)
+    }
+
+    fn with_callback(&self, event: c_int, call: impl FnOnce(usize)) -> bool {
+        self.callback(event).map(call).is_some()
     }
 
     fn is_active(&self) -> bool {

@@ -116,7 +116,9 @@ impl Scope<'_> {
         }
         let id = region.id.get();
         if !is_told {
-            dispatch!(tool, TARGET, (kind => c_int, endpoint => c_int, number => c_int, task => *mut Data, id => Id, caller => usize));
+            dispatch!(tool, TARGET, (
+                kind => c_int, endpoint => c_int, number => c_int, task => *mut Data, id => Id, caller => usize
+            ));
         }
         // SAFETY: libomp gives null, or the data of the task that this thread is running.
         let task = unsafe { task.as_ref() }.map_or(0, |data| *data);
