@@ -19,7 +19,7 @@ function showTotals() {
   const { kernels, transfers, runtime } = report.time;
   const card = (nanoseconds, words) => element("div", {}, element("b", {}, formatTime(nanoseconds)), words);
   byId("totals").append(
-    card(report.span_nanoseconds, "from the first offload to the last"),
+    card(report.span_nanoseconds, "from first to last offload"),
     card(kernels.nanoseconds, `in kernels (${formatCount(kernels.count)})`),
     card(transfers.nanoseconds, `in transfers (${formatCount(transfers.count)})`),
     card(runtime.nanoseconds, "in the runtime"),
