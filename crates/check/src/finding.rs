@@ -40,6 +40,8 @@ pub struct Place {
     pub file: Option<String>,
     pub line: Option<u32>,
     pub function: Option<String>,
+    /// The compiler has given the instruction no line, and this is that of one just after it.
+    pub is_nearby: bool,
 }
 
 impl fmt::Display for Place {

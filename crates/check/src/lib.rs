@@ -12,6 +12,7 @@ mod process;
 mod program;
 mod stack;
 mod talk;
+mod team;
 #[cfg(feature = "command")]
 pub mod worker;
 

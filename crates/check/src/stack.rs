@@ -92,12 +92,15 @@ impl Locator {
         let found = (self.find_file)(code).filter(|(path, _)| !is_runtime(path))?;
         let locate = |(path, address): &(PathBuf, u64)| {
             // An instruction that the compiler has merged from several lines has none, so the next one's is taken.
-            let line = (*address..address + NEARBY).find_map(|address| {
-                let mut frames = self.symbols.inlined(path, address);
-                frames.find(|found| found.line > 0 && !is_system_header(&found.file))
+            let line = (0..NEARBY).find_map(|ahead| {
+                let mut frames = self.symbols.inlined(path, address + ahead);
+                frames
+                    .find(|found| found.line > 0 && !is_system_header(&found.file))
+                    .map(|found| (found, ahead > 0))
             });
             match line {
-                Some(found) => Some(Place {
+                Some((found, is_nearby)) => Some(Place {
+                    is_nearby,
                     file: Some(near(found.file)),
                     line: Some(found.line),
                     function: found.function,

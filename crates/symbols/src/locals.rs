@@ -39,6 +39,9 @@ pub fn locals(path: &Path, address: u64) -> Option<Vec<Local>> {
         let (unit, mut tree) = (unit.unit_ref(&dwarf), unit.entries_tree(None).ok()?);
         let root = tree.root().ok()?;
         if covers(unit, root.entry(), address) {
+            // The sizes that flang gives its derived types are not to be relied on.
+            let language = root.entry().attr_value(gimli::DW_AT_language).ok()??;
+            (language != AttributeValue::Language(gimli::DW_LANG_Fortran95)).then_some(())?;
             let mut search = Search { unit, address, found: Vec::new() };
             return search.visit(root, None, 0).map(|()| search.found);
         }

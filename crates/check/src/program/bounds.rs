@@ -106,6 +106,12 @@ impl Variables {
         Some(HostObject { range, storage: Storage::Variable(outboard_symbols::demangle(name)) })
     }
 
+    /// For data that its clause gives no name.
+    pub fn name_at(&mut self, address: usize) -> Option<String> {
+        let Storage::Variable(name) = self.object_at(address)?.storage else { return None };
+        Some(name)
+    }
+
     fn on_stack(&mut self, address: usize) -> Option<HostObject> {
         let (frame, end) = owner(address)?;
         let read = |(path, code): &(PathBuf, u64)| outboard_symbols::locals(path, *code).unwrap_or_default();

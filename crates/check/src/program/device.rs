@@ -20,8 +20,8 @@ use rangemap::RangeSet;
 use super::link::Link;
 use super::{Checker, explain, observer};
 use crate::copies::for_each_copy;
-use crate::process;
 use crate::talk::Greeting;
+use crate::{process, team};
 
 /// The parts of the common memory that are allocated.
 static COMMON_IN_USE: LazyLock<Mutex<RangeSet<usize>>> = LazyLock::new(Mutex::default);
@@ -202,13 +202,17 @@ impl Device for Checked {
 
     unsafe fn submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
         let run = |link: &Link| {
-            if let Some(current) =
-                observer::current().filter(|_| batch.ops.iter().any(|op| matches!(op, Op::Launch)))
-            {
-                self.checker.hold().launch(self.index, batch.launch.kernel.handle.0, current);
+            let mut launching = batch.ops.iter().any(|op| matches!(op, Op::Launch)).then(|| batch.clone());
+            if let Some(Batch { launch, .. }) = &mut launching {
+                team::pack(launch);
+                self.checker.hold().launch(
+                    self.index,
+                    launch.kernel.handle.0,
+                    observer::current().unwrap_or_default(),
+                );
             }
             // SAFETY: passed on from the caller.
-            unsafe { link.device.run(batch)? };
+            unsafe { link.device.run(launching.as_ref().unwrap_or(batch))? };
             let (mut ledger, mut outcome) = (self.checker.hold(), Ok(None));
             for op in &batch.ops {
                 for_each_copy(batch, op, |route, to, from| match route {

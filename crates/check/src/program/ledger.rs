@@ -15,7 +15,6 @@ use super::bounds::Variables;
 use super::checker;
 use super::host_memory::Snapshot;
 use super::link::Link;
-use super::names::Names;
 use crate::copies::moved;
 use crate::finding::{Finding, Place};
 use crate::journal::Journal;
@@ -138,7 +137,6 @@ pub struct Ledger {
     pub marks: RangeMap<usize, Arc<Mark>>,
     pub snapshot: Snapshot,
     pub variables: Variables,
-    pub names: Names,
     pub locator: Locator,
     /// The runtime is ending the program, so what is left on the devices is no leak.
     pub has_failed: bool,
@@ -147,13 +145,12 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(find_file: FindFile) -> Self {
-        let (devices, marks, snapshot, variables, names) = Default::default();
+        let (devices, marks, snapshot, variables) = Default::default();
         Self {
             devices,
             marks,
             snapshot,
             variables,
-            names,
             locator: Locator::new(find_file),
             has_failed: false,
             journal: None,
@@ -188,11 +185,10 @@ impl Ledger {
     }
 
     pub fn place(&mut self, site: &Site) -> Option<Place> {
-        let mut call = || self.locator.place(site.caller.checked_sub(1)?);
-        let Some(Location { file, line, .. }) = &site.location else { return call() };
-        // flang gives a construct's line, but not its file.
-        let file = if file == "FIRModule" { call()?.file } else { Some(near(file.clone())) };
-        Some(Place { file, line: Some(*line), function: None })
+        let Some(Location { file, line, .. }) = &site.location else {
+            return self.locator.place(site.caller.checked_sub(1)?);
+        };
+        Some(Place { file: Some(near(file.clone())), line: Some(*line), ..Place::default() })
     }
 
     pub fn report(&mut self, finding: Finding, count: usize) -> &'static Tally {

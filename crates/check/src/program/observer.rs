@@ -8,6 +8,7 @@ use outboard_runtime::event::{Activity, Event, Image, Kind, Mapping, Observer, T
 use outboard_runtime::{Clauses, Context, Item, MapFlags};
 
 use super::ledger::{Current, Data, Ledger, Origin, Site};
+use super::names::name_of;
 use super::{Checker, explain};
 use crate::talk::Question;
 
@@ -102,7 +103,8 @@ impl Observer for Checker {
         let site = current().map(|current| Arc::clone(&current.site)).unwrap_or_default();
         match *event {
             Event::Created(ref mapping) => {
-                let name = ledger.names.of(mapping, &current().unwrap_or_default().items);
+                let name = name_of(mapping, &current().unwrap_or_default().items);
+                let name = name.or_else(|| ledger.variables.name_at(mapping.host.start));
                 let data = Data::new(name.map(Into::into), Origin::Mapped, mapping, site);
                 ledger.records(device).link.tell(&Question::TrackNew(data.device.clone()));
                 ledger.map(device, data);

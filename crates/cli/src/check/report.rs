@@ -74,6 +74,7 @@ impl fmt::Display for Report {
                 construct.as_ref().or(access.as_ref()).map(|place| format!("{place}: ")).unwrap_or_default();
             writeln!(f, "outboard: {}: {place}{message} ({})", severity(*kind), counted(*count, "time"))?;
             match access {
+                Some(place @ Place { is_nearby: true, .. }) => writeln!(f, "  The access is near {place}.")?,
                 Some(place @ Place { line: Some(_), function: Some(function), .. })
                     if !function.contains("omp_o") =>
                 {
