@@ -10,10 +10,9 @@ use outboard_testkit::cuda::Release;
 
 /// By clang 19 with LLVM's device library, newest first. An older driver cannot load the newer release's cubins.
 const RELEASES: [(Release, &str); 2] = [(Release::Cuda13, "cuda13"), (Release::Cuda12, "cuda12")];
-const AMD_WITH_LLVM: &str = "amd";
 /// By clang 22 with Outboard's device library.
 const NVIDIA_WITH_DEVLIB: &str = "cuda13-devlib";
 const AMD_WITH_DEVLIB: &str = "amd-devlib";
-/// The benchmark that compares the two device libraries.
+/// The benchmark that compares the two device libraries. For AMD, LLVM 19's cannot link it.
 const KERNELS: &str = "kernels";
 const LOADER: &str = "system/ld-linux-x86-64.so.2";

@@ -77,8 +77,12 @@ fn builds(options: &Options, cache: &Path) -> Result<Vec<Build>> {
     let amd: Vec<&str> = options.gfx.iter().map(String::as_str).chain(["sm_90"]).collect();
     let (command, sms) = (outboard()?, sms.iter().map(String::as_str).collect::<Vec<_>>());
     let mut builds: Vec<Build> = vec![
-        (AMD_WITH_DEVLIB, Compiler::with_devlib(&command, cache, &amd)?, &["runtime", "gpu", "devlib"], ALL),
-        (AMD_WITH_LLVM, Compiler::amd19(&options.gfx)?, &[], &[KERNELS]),
+        (
+            AMD_WITH_DEVLIB,
+            Compiler::with_devlib(&command, cache, &amd)?,
+            &["runtime", "gpu", "devlib"],
+            &bench::PROGRAMS,
+        ),
         (NVIDIA_WITH_DEVLIB, Compiler::with_devlib(&command, cache, &sms)?, &["devlib"], &[KERNELS]),
     ];
     for (release, name) in RELEASES {
@@ -106,14 +110,7 @@ fn build_programs((name, compiler, folders, benchmarks): &Build, root: &Path) ->
             }
         }
     }
-    for benchmark in *benchmarks {
-        // LLVM 19's device library does not know every AMD processor.
-        match bench::build(compiler, benchmark, built) {
-            Err(_) if *name == AMD_WITH_LLVM => println!("{benchmark} does not build for {name}"),
-            outcome => outcome.map(drop)?,
-        }
-    }
-    Ok(())
+    benchmarks.iter().try_for_each(|benchmark| bench::build(compiler, benchmark, built).map(drop))
 }
 
 pub fn pack(options: &Options) -> Result<()> {

@@ -43,8 +43,7 @@ struct Check {
 /// The folders of built programs that suit the GPU.
 struct Programs {
     usual: PathBuf,
-    with_llvm_library: PathBuf,
-    /// `None` if the driver is too old for them.
+    /// Those with Outboard's device library, if the usual ones have LLVM's and the driver can load them.
     with_devlib: Option<PathBuf>,
 }
 
@@ -101,12 +100,7 @@ impl Check {
         let root = self.root.clone();
         if devices.lines().find(|line| line.contains("Kind:")).is_some_and(|line| line.ends_with("hsa")) {
             self.say("programs: clang 22 with Outboard's device library")?;
-            let usual = root.join(AMD_WITH_DEVLIB);
-            return Ok(Programs {
-                with_devlib: Some(usual.clone()),
-                with_llvm_library: root.join(AMD_WITH_LLVM),
-                usual,
-            });
+            return Ok(Programs { usual: root.join(AMD_WITH_DEVLIB), with_devlib: None });
         }
         let loads = |name: &&str| {
             let output = self.command("outboard", &root.join(name).join("shapes")).arg("start_time").output();
@@ -118,7 +112,7 @@ impl Check {
         let release = names.into_iter().find(loads).context("the driver loads none of the programs")?;
         self.say(format!("programs: clang 19 with {release}"))?;
         let with_devlib = (release == names[0]).then(|| root.join(NVIDIA_WITH_DEVLIB));
-        Ok(Programs { usual: root.join(release), with_llvm_library: root.join(release), with_devlib })
+        Ok(Programs { usual: root.join(release), with_devlib })
     }
 
     fn cases(&mut self, programs: &Programs, has_unified_memory: bool) -> Result<()> {
@@ -162,7 +156,7 @@ impl Check {
         for (name, target) in bench::targets(&fs::read_to_string(self.root.join("gpu.targets"))?)? {
             let (program, workload) = name.split_once('/').context("expected program/workload")?;
             let folders = match program {
-                KERNELS => [Some(&programs.with_llvm_library), programs.with_devlib.as_ref()],
+                KERNELS => [Some(&programs.usual), programs.with_devlib.as_ref()],
                 _ => [Some(&programs.usual); 2],
             };
             let [Some(theirs), Some(ours)] =
