@@ -80,8 +80,8 @@ export! {
     fn __kmpc_free(_: i32, block: Opaque, _: usize) { allocation::release(block) }
 
     fn omp_init_allocator(_: usize, count: i32, traits: *const Trait) -> usize {
-        let traits = (0..count.max(0) as usize).map(|index| &*traits.add(index));
-        let align = traits.filter(|it| it.key == ALIGNMENT_TRAIT && it.value.is_power_of_two()).last();
+        let mut traits = (0..count.max(0) as usize).map(|index| &*traits.add(index));
+        let align = traits.find(|it| it.key == ALIGNMENT_TRAIT && it.value.is_power_of_two());
         CUSTOM + align.map_or(ALIGN, |it| it.value)
     }
 
