@@ -110,7 +110,7 @@ int main(int count, char **words) {
   int devices = omp_get_num_devices();
   if (count == 1)
     return one_worker(), 0;
-  naps(devices, 0);
+  MEASURE("burst", 4 * REPEATS, 1, naps(devices, 0));
   if (!strcmp(words[1], "naps"))
     MEASURE("naps_on_one", 2, 1, naps(1, batch ? NAP_US : 0));
   MEASURE("naps_on_all", REPEATS, 1, naps(devices, NAP_US));

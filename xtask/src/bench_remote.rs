@@ -62,6 +62,10 @@ pub fn run() -> Result<()> {
             let mut many = Times::default();
             many.add(job(WORKERS).arg(&program).arg("many").env("OUTBOARD_CPU_DEVICES", "64"))?;
             println!("  naps        {:7.3} s on {} devices", many.0["naps_on_all"], WORKERS * 64);
+            println!(
+                "  burst       {:7.1} us for each of their regions",
+                many.0["burst"] * 1e6 / (WORKERS * 64) as f64
+            );
         }
     }
     Ok(())

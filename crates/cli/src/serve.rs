@@ -5,18 +5,33 @@ mod hosted;
 
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use outboard_device::Device;
-use outboard_mpi::Role;
+use outboard_mpi::{Role, USAGE};
 use outboard_runtime::{Settings, backends};
 
 use crate::{remote, run};
 
+const USUAL_TIME_TO_JOIN: Duration = Duration::from_secs(10);
+const TIME_TO_JOIN: Duration = Duration::from_secs(600);
 /// MPI's farewell can wait for ever for a reply that the program no longer takes.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(20);
+
+fn unless_dropped_in(time: Duration, action: impl FnOnce() + Send + 'static) -> Sender<()> {
+    let (guard, dropped) = mpsc::channel();
+    std::thread::spawn(move || (dropped.recv_timeout(time) == Err(RecvTimeoutError::Timeout)).then(action));
+    guard
+}
+
+/// Runs no exit handler, since the main thread is inside MPI.
+fn give_up(cause: &str) {
+    eprintln!("outboard: error: {cause}");
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_exit(libc::EXIT_FAILURE) }
+}
 
 pub fn execute() -> Result<ExitCode> {
     if let Some(failure) = run::restart_on_outboard()? {
@@ -28,7 +43,16 @@ pub fn execute() -> Result<ExitCode> {
     }
     // Before MPI, which may bind this thread to one core.
     let backends = backends(&settings);
+    // MPICH's launcher does not notice a rank that ends without ever joining.
+    let absent = format!("not all ranks have joined the MPI job; is the program under --remote?\n  {USAGE}");
+    let is_first = std::env::var("PMI_RANK").is_ok_and(|rank| rank == "1");
+    let warning = if is_first { format!("outboard: warning: {absent}\n") } else { String::new() };
+    let joining = [
+        unless_dropped_in(USUAL_TIME_TO_JOIN, move || eprint!("{warning}")),
+        unless_dropped_in(TIME_TO_JOIN, move || give_up(&absent)),
+    ];
     let Some(job) = remote::join(Role::Worker, &settings)? else { return Ok(ExitCode::FAILURE) };
+    drop(joining);
     faults::report_as(job.own().to_string());
 
     let (mut devices, mut reasons) = (Vec::<Arc<dyn Device>>::new(), String::new());
@@ -48,16 +72,8 @@ pub fn execute() -> Result<ExitCode> {
     };
     faults::expect_exit();
     served.with_context(|| job.own().to_string())?;
-    let (leaving, left) = mpsc::channel::<()>();
-    std::thread::spawn(move || {
-        if left.recv_timeout(TIME_TO_LEAVE) == Err(RecvTimeoutError::Timeout) {
-            eprintln!(
-                "outboard: error: the program has ended, but MPI does not let the worker at {} go",
-                job.own()
-            );
-            // SAFETY: it has no preconditions.
-            unsafe { libc::_exit(libc::EXIT_FAILURE) };
-        }
+    let leaving = unless_dropped_in(TIME_TO_LEAVE, move || {
+        give_up(&format!("the program has ended, but MPI does not let the worker at {} go", job.own()))
     });
     job.leave();
     drop(leaving);

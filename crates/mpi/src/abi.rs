@@ -76,8 +76,8 @@ impl Mpi {
         // SAFETY: it is the MPI that the user chose. Its plug-ins look for its names among the global ones.
         let library = unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) };
         let library = &*Box::leak(Box::new(library.map_err(|cause| cause.to_string())?));
-        // SAFETY: only the address is taken.
         let address = |name: &str| {
+            // SAFETY: only the address is taken.
             Some(unsafe { library.get::<*const u8>(name.as_bytes()) }.ok()?.into_raw() as Handle)
         };
         let (abi, (world, byte)) = match address("ompi_mpi_comm_world").zip(address("ompi_mpi_byte")) {

@@ -17,12 +17,13 @@ const MESSAGE: c_int = 0;
 const ANNOUNCEMENT: c_int = 1;
 const FAREWELL: c_int = 2;
 
-/// The tag of those pieces. The protocol's own tags come after it.
-const ANNOUNCED: c_int = 0;
 const ANNOUNCED_PIECE: usize = 16 << 20;
 
 /// Large transfers move only while they are polled.
 const TRANSFER_PATIENCE: Duration = Duration::from_millis(200);
+
+/// `MPI_Isend` or `MPI_Irecv`.
+type Transfer<P> = unsafe extern "C" fn(P, c_int, Handle, c_int, c_int, Handle, &mut Handle) -> c_int;
 
 pub struct Link {
     job: &'static Job,
@@ -42,56 +43,42 @@ impl Link {
     }
 
     fn post(&self, tag: c_int, bytes: &[u8]) -> io::Result<()> {
-        let mut turn = self.job.turn()?;
+        let (mut turn, mpi) = (self.job.turn()?, &self.job.exchange.mpi);
         turn.note_letter();
         // SAFETY: it is a slice.
         unsafe {
-            self.send_on(turn, self.job.exchange.mpi.world, self.rank, tag, bytes.as_ptr(), bytes.len())
+            self.transfer(turn, mpi.MPI_Isend, (mpi.world, self.rank, tag), bytes.as_ptr(), bytes.len())
         };
         Ok(())
     }
 
-    unsafe fn send_on(
+    /// Sends or receives, by communicator, rank and tag.
+    unsafe fn transfer<P>(
         &self,
         turn: Turn,
-        group: Handle,
-        rank: u32,
-        tag: c_int,
-        memory: *const u8,
+        start: Transfer<P>,
+        (group, rank, tag): (Handle, u32, c_int),
+        memory: P,
         bytes: usize,
     ) {
         let (exchange, mut request) = (&self.job.exchange, 0);
         // SAFETY: the turn gives the right to call MPI, and the caller's memory outlasts the request.
         unsafe {
-            (exchange.mpi.MPI_Isend)(
-                memory,
-                bytes as c_int,
-                exchange.mpi.byte,
-                rank as c_int,
-                tag,
-                group,
-                &mut request,
-            );
+            start(memory, bytes as c_int, exchange.mpi.byte, rank as c_int, tag, group, &mut request);
             drop(exchange.complete(turn, request, TRANSFER_PATIENCE));
         }
     }
 
-    unsafe fn receive_from(&self, rank: u32, tag: c_int, memory: *mut u8, bytes: usize) {
-        let (exchange, group, mut request) = (&self.job.exchange, self.job.pieces, 0);
-        let turn = exchange.turn();
-        // SAFETY: as in `send_on`.
-        unsafe {
-            (exchange.mpi.MPI_Irecv)(
-                memory,
-                bytes as c_int,
-                exchange.mpi.byte,
-                rank as c_int,
-                tag,
-                group,
-                &mut request,
-            );
-            drop(exchange.complete(turn, request, TRANSFER_PATIENCE));
-        }
+    unsafe fn transfer_piece<P>(&self, start: Transfer<P>, channel: Channel, memory: P, bytes: usize) {
+        // The last tag wraps to MPI's first.
+        let envelope = (self.job.pieces, channel.member, channel.tag.wrapping_add(1) as c_int);
+        // SAFETY: passed on from the caller.
+        unsafe { self.transfer(self.job.exchange.turn(), start, envelope, memory, bytes) }
+    }
+
+    /// For the pieces of announced messages.
+    fn own_channel(&self) -> Channel {
+        Channel { member: self.rank, tag: u32::MAX }
     }
 }
 
@@ -104,16 +91,7 @@ impl Transport for Link {
         self.post(ANNOUNCEMENT, &message.len().to_le_bytes())?;
         for piece in message.chunks(ANNOUNCED_PIECE) {
             // SAFETY: it is a slice.
-            unsafe {
-                self.send_on(
-                    self.job.turn()?,
-                    self.job.pieces,
-                    self.rank,
-                    ANNOUNCED,
-                    piece.as_ptr(),
-                    piece.len(),
-                )
-            };
+            unsafe { self.send_piece(self.own_channel(), piece.as_ptr(), piece.len()) };
         }
         Ok(())
     }
@@ -126,7 +104,7 @@ impl Transport for Link {
                 *message = vec![0; usize::from_le_bytes(length)];
                 for piece in message.chunks_mut(ANNOUNCED_PIECE) {
                     // SAFETY: it is a slice.
-                    unsafe { self.receive_from(self.rank, ANNOUNCED, piece.as_mut_ptr(), piece.len()) };
+                    unsafe { self.receive_piece(self.own_channel(), piece.as_mut_ptr(), piece.len()) };
                 }
             }
             _ => return Err(io::ErrorKind::UnexpectedEof.into()),
@@ -137,10 +115,6 @@ impl Transport for Link {
     fn network(&self) -> Option<&dyn Network> {
         Some(self)
     }
-}
-
-fn piece_tag(channel: Channel) -> c_int {
-    ANNOUNCED + 1 + channel.tag as c_int
 }
 
 impl Network for Link {
@@ -158,13 +132,11 @@ impl Network for Link {
 
     unsafe fn send_piece(&self, to: Channel, memory: *const u8, bytes: usize) {
         // SAFETY: passed on from the caller.
-        unsafe {
-            self.send_on(self.job.exchange.turn(), self.job.pieces, to.member, piece_tag(to), memory, bytes)
-        }
+        unsafe { self.transfer_piece(self.job.exchange.mpi.MPI_Isend, to, memory, bytes) }
     }
 
     unsafe fn receive_piece(&self, from: Channel, memory: *mut u8, bytes: usize) {
         // SAFETY: passed on from the caller.
-        unsafe { self.receive_from(from.member, piece_tag(from), memory, bytes) }
+        unsafe { self.transfer_piece(self.job.exchange.mpi.MPI_Irecv, from, memory, bytes) }
     }
 }

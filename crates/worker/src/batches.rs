@@ -6,7 +6,7 @@ use outboard_device::{Batch, Measured, Milestone, Op, Result, Route, Shape};
 
 use crate::Network;
 use crate::device::Site;
-use crate::protocol::{Call, Layout, PIECE, Step, damaged};
+use crate::protocol::{Call, Layout, PIECE, Step, USUAL_HEADER, damaged};
 use crate::stream::{self, End, Stream, Tag};
 
 /// Carries out a batch on one of a worker's devices. Its copies between devices read from `source`.
@@ -52,8 +52,8 @@ impl Sender<'_> {
                 // SAFETY: the caller vouches for the batch.
                 return unsafe { self.copy(route, to, from, &Shape::contiguous(bytes)) };
             }
-            // SAFETY: as above.
             Op::StridedCopy { route, to, from, shape } => {
+                // SAFETY: as above.
                 return unsafe { self.copy(route, to, from, &batch.shapes[shape]) };
             }
             Op::Signal(milestone) => {
@@ -101,7 +101,7 @@ impl Sender<'_> {
             next.steps.push(if is_inward {
                 let start = next.payload.len();
                 // With room for a short header, so that adding one moves nothing.
-                next.payload.reserve(bytes + 256);
+                next.payload.reserve(bytes + USUAL_HEADER);
                 // SAFETY: the source is the batch's, and the copy fills the room that was reserved.
                 unsafe {
                     gather.copy_on_host(next.payload.as_mut_ptr().add(start), from as _);
@@ -187,7 +187,13 @@ pub fn results(steps: &[Step]) -> Result<Vec<u8>> {
             bytes = bytes.saturating_add(layout.shape()?.bytes());
         }
     }
-    if bytes > PIECE { Err(damaged("it asks for too much")) } else { Ok(vec![0; bytes]) }
+    if bytes > PIECE { Err(damaged("it asks for too much")) } else { Ok(zeroes(bytes)) }
+}
+
+fn zeroes(bytes: usize) -> Vec<u8> {
+    let mut payload = Vec::with_capacity(bytes + USUAL_HEADER);
+    payload.resize(bytes, 0);
+    payload
 }
 
 /// The batch points into the two payloads.

@@ -21,6 +21,9 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The most bytes that one message of a batch copies in or out.
 pub const PIECE: usize = 1 << 20;
 
+/// Room for most headers.
+pub const USUAL_HEADER: usize = 256;
+
 /// The number of a request that gets no reply.
 pub const UNANSWERED: u64 = 0;
 
@@ -119,7 +122,8 @@ pub fn damaged(cause: impl std::fmt::Display) -> DeviceError {
 }
 
 /// Turns a payload into a message.
-pub fn seal(payload: Vec<u8>, header: &impl Serialize) -> Vec<u8> {
+pub fn seal(mut payload: Vec<u8>, header: &impl Serialize) -> Vec<u8> {
+    payload.reserve_exact(USUAL_HEADER);
     let start = payload.len();
     let mut message = postcard::to_extend(header, payload).expect("a header is plain data");
     message.extend(((message.len() - start) as u32).to_le_bytes());

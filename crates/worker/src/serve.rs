@@ -68,8 +68,8 @@ pub(crate) unsafe fn take(
         }
         Request::Extension => reply.send_with(extension(payload).map(|answer| ((), answer))),
         Request::Device(index, call) => match devices.get(index) {
-            // SAFETY: passed on from the caller.
             Some(device) => {
+                // SAFETY: passed on from the caller.
                 return Ok(unsafe { answer(device, call, payload, reply) }.map(|job| Task { job, is_alone }));
             }
             None => reply.send::<()>(Err(damaged("it names no device"))),

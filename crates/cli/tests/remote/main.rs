@@ -71,6 +71,8 @@ fn main() -> Result<std::process::ExitCode> {
     let on_driver = |folder: std::path::PathBuf| {
         let mut runner = runner(Mpi::Mpich, Medium::SharedMemory, &["run"], 2);
         runner.environment.push(("LD_LIBRARY_PATH".into(), folder.into()));
+        // These cases send their output to standard error, which a worker's kernels do not follow.
+        runner.prefix.splice(..0, ["sh", "-c", r#"exec "$@" >&2"#, "job"].map(Into::into));
         runner
     };
     let (on_cuda, mut on_hsa) = (on_driver(cuda::test_driver()?), on_driver(hsa::test_driver()?));
