@@ -15,6 +15,8 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
 const STEPS: usize = 30;
+/// In one file. clang's time grows with the square of this.
+const PROGRAMS: usize = 50;
 
 fn map_clauses(clauses: &[Clause], otherwise: &str) -> String {
     let listed = clauses.iter().flat_map(|clause| clause.types.iter().map(move |listed| (clause, *listed)));
@@ -87,12 +89,12 @@ fn translate(mut step: Step, model: &mut Model) -> Option<String> {
     })
 }
 
-fn source(programs: usize) -> String {
-    let (mut runner, mut text) = (TestRunner::deterministic(), String::from("#include \"random_maps.h\"\n"));
-    for program in 0..programs {
+fn source(runner: &mut TestRunner) -> String {
+    let mut text = String::from("#include \"random_maps.h\"\n");
+    for program in 0..PROGRAMS {
         let mut model = Model::new(vec![Some(0); VARIABLES * SIZE]);
         writeln!(text, "static void p{program}(void) {{").unwrap();
-        for step in prop::collection::vec(model::step(), STEPS).new_tree(&mut runner).unwrap().current() {
+        for step in prop::collection::vec(model::step(), STEPS).new_tree(runner).unwrap().current() {
             let mut next = model.clone();
             let Some(code) = translate(step, &mut next) else { continue };
             model = next;
@@ -112,12 +114,12 @@ fn source(programs: usize) -> String {
         }
         text += "}\n";
     }
-    let names: String = (0..programs).map(|program| format!("p{program}, ")).collect();
+    let names: String = (0..PROGRAMS).map(|program| format!("p{program}, ")).collect();
     text + &format!("int main(void) {{ return run_all((void (*const[])(void)){{{names}0}}); }}\n")
 }
 
-fn build(programs: usize, folder: &Path) {
-    std::fs::write(folder.join("maps.c"), source(programs)).unwrap();
+fn build(runner: &mut TestRunner, folder: &Path) {
+    std::fs::write(folder.join("maps.c"), source(runner)).unwrap();
     let mut clang = Compiler::cpu22().command(Path::new("maps.c"));
     clang
         .args(["-w", "-g", "-fopenmp-version=52", "-o", "maps", "-I"])
@@ -137,15 +139,17 @@ fn run_on_outboard(folder: &Path) {
 #[test]
 fn compiled_programs_agree_with_the_model() {
     let folder = tempfile::tempdir().unwrap();
-    build(60, folder.path());
+    build(&mut TestRunner::deterministic(), folder.path());
     run_on_outboard(folder.path());
 }
 
 #[test]
 #[ignore = "takes a minute, and prints where LLVM's runtime departs from the model"]
 fn more_programs_beside_llvm() {
-    let folder = tempfile::tempdir().unwrap();
-    build(1000, folder.path());
-    run_on_outboard(folder.path());
-    Command::new("./maps").env("OMP_TARGET_OFFLOAD", "mandatory").current_dir(&folder).status().unwrap();
+    let (folder, mut runner) = (tempfile::tempdir().unwrap(), TestRunner::deterministic());
+    for _ in 0..10 {
+        build(&mut runner, folder.path());
+        run_on_outboard(folder.path());
+        Command::new("./maps").env("OMP_TARGET_OFFLOAD", "mandatory").current_dir(&folder).status().unwrap();
+    }
 }

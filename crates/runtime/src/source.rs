@@ -73,17 +73,20 @@ pub struct Variable {
 }
 
 impl Variable {
-    /// Where flang gives no name it still gives the declaration's place, so the source file has the name.
+    /// Where flang gives no name it mostly gives the declaration's place, so the source file has the name.
     fn into_name(self) -> String {
         static READ: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
         let Self { expression, declared } = self;
-        if expression != NAMELESS {
+        // For a variable of an included file, the name is a dump of the compiler's own notes.
+        if expression != NAMELESS && !expression.starts_with("loc(") {
             return expression;
         }
         let read = |place: &String| {
             let file = Some(Path::new(&declared.file)).filter(|file| file.is_file());
-            let source = file.and_then(|file| std::fs::read(file).ok()).unwrap_or_default();
-            name_at(&source, declared.line, declared.column).unwrap_or_else(|| format!("{NAMELESS}@{place}"))
+            match file.and_then(|file| std::fs::read(file).ok()) {
+                Some(source) => name_at(&source, declared.line, declared.column).unwrap_or(NAMELESS.into()),
+                None => format!("{NAMELESS}@{place}"),
+            }
         };
         READ.lock().unwrap().entry(declared.to_string()).or_insert_with_key(read).clone()
     }
@@ -91,7 +94,9 @@ impl Variable {
 
 fn name_at(source: &[u8], line: u32, column: u32) -> Option<String> {
     let line = source.split(|&byte| byte == b'\n').nth(line.checked_sub(1)? as usize)?;
-    let rest = line.get(column.checked_sub(1)? as usize..)?;
+    let (before, rest) = line.split_at_checked(column.checked_sub(1)? as usize)?;
+    // For some variables the place is that of an unrelated statement.
+    before.windows(2).find(|pair| pair == b"::")?;
     let name = rest.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_').next()?;
     name.first()?.is_ascii_alphabetic().then(|| String::from_utf8_lossy(name).into())
 }
@@ -140,7 +145,7 @@ mod tests {
 
     #[test]
     fn reads_a_name_only_where_one_starts() {
-        let source = "! \u{e9}\r\n  real :: sea_2(:)\r\n  !$omp target\r\n".as_bytes();
+        let source = "! \u{e9}\r\n  real :: sea_2(:)\r\n  errors = 0\r\n".as_bytes();
         assert_eq!(name_at(source, 2, 11).as_deref(), Some("sea_2"));
         for (line, column) in [(0, 1), (1, 4), (2, 0), (2, 99), (3, 3), (9, 1)] {
             assert_eq!(name_at(source, line, column), None);
