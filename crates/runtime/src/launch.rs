@@ -108,7 +108,9 @@ impl Construct<'_> {
         if plan.recorder.is_on || !loans.borrow(items, plan) {
             let mut memory = self.enter(clauses, plan)?;
             memory.table.lend(loans, items, self.runtime.rules(), plan);
-            if (self.context.gpu.is_some() || !self.context.info().reaches_host_memory) && !plan.recorder.is_on {
+            if (self.context.gpu.is_some() || !self.context.info().reaches_host_memory)
+                && !plan.recorder.is_on
+            {
                 early.expect(memory.table.small_results(items, plan, Early::LIMIT), memory.table.step());
             }
         }
