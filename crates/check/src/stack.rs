@@ -8,9 +8,8 @@ use outboard_symbols::Symbols;
 
 use crate::finding::Place;
 
-/// The numbers that DWARF gives `rbp` and `rsp`.
-pub const FRAME_POINTER: u16 = 6;
-pub const STACK_POINTER: u16 = 7;
+/// The number that DWARF gives `rbp`.
+const FRAME_POINTER: c_int = 6;
 const DEEPEST: usize = 256;
 const NEARBY: u64 = 32;
 /// A fault in one of these is their caller's.
@@ -56,7 +55,7 @@ pub fn frames(last: impl Fn(&Frame) -> bool) -> Vec<Frame> {
             (_Unwind_GetIPInfo(context, &mut is_exact), _Unwind_GetCFA(context), &mut *walk.cast::<Walk>())
         };
         // SAFETY: the unwinder knows this register in every frame, since functions must preserve it.
-        let frame_pointer = unsafe { _Unwind_GetGR(context, FRAME_POINTER.into()) };
+        let frame_pointer = unsafe { _Unwind_GetGR(context, FRAME_POINTER) };
         let frame = Frame { code: code.saturating_sub((is_exact == 0).into()), bottom, frame_pointer };
         frames.push(frame);
         (frames.len() == DEEPEST || last(&frame)).into()

@@ -11,6 +11,10 @@ use crate::finding::Place;
 /// The most bytes of data in one question.
 pub const PIECE: usize = 1 << 20;
 
+/// Small blocks are packed, and handed out in stocks, once this many have had their size.
+pub const ROUTINE: usize = 256;
+pub const STOCK: usize = 32;
+
 /// What a program first sends to the command, which starts a worker for it.
 #[derive(Clone, Copy, Debug)]
 pub struct Greeting {
@@ -38,6 +42,8 @@ pub enum Question {
     Share(OsString),
     /// Load the libraries that an image is about to need.
     Open(Vec<OsString>),
+    /// Gives the addresses of up to [`STOCK`] new blocks of this size.
+    Stock(usize),
     /// The range is all that the program may use of its block, and nothing has written it.
     TrackNew(Range<usize>),
     /// The range is a variable of an image.

@@ -10,15 +10,29 @@ pub fn pack(launch: &mut Launch) {
     }
 }
 
+/// Runs a kernel with the launch's settings.
 #[cfg(feature = "command")]
-pub fn adopt(&Launch { threads: [limit, threads, _], .. }: &Launch) {
+pub fn adopt<T: Send>(
+    &Launch { threads: [limit, threads, _], .. }: &Launch,
+    kernel: impl FnOnce() -> T + Send,
+) -> T {
     use outboard_libomp::OWN_LOCATION;
-    if let Ok(omp) = Libomp::find() {
+    let Ok(omp) = Libomp::find() else { return kernel() };
+    let run = || {
+        (omp.omp_set_num_threads)(threads as i32);
+        kernel()
+    };
+    if (omp.omp_get_thread_limit)() == limit as i32 {
+        return run();
+    }
+    // libomp never takes a thread's limit off again.
+    let limited = || {
         (omp.__kmpc_set_thread_limit)(
             &OWN_LOCATION,
             (omp.__kmpc_global_thread_num)(&OWN_LOCATION),
             limit as i32,
         );
-        (omp.omp_set_num_threads)(threads as i32);
-    }
+        run()
+    };
+    std::thread::scope(|scope| scope.spawn(limited).join()).expect("a kernel does not panic")
 }

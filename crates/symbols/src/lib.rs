@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
-pub use locals::{Local, locals};
+pub use locals::{Base, Local, locals};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {

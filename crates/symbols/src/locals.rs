@@ -14,11 +14,18 @@ type Entry<'a, 'b> = gimli::DebuggingInformationEntry<'b, 'b, Bytes<'a>>;
 /// Deeper nesting than this, of scopes or of types, is taken for damage.
 const DEEPEST: usize = 64;
 
+/// What a variable's offset is from. A function that pushes arguments uses the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    FramePointer,
+    StackPointer,
+    CallersStackPointer,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Local {
     pub name: String,
-    /// The DWARF number of the register that the offset is from.
-    pub register: u16,
+    pub base: Base,
     pub offset: i64,
     pub bytes: u64,
 }
@@ -61,11 +68,11 @@ struct Search<'a, 'b> {
 }
 
 impl<'a> Search<'a, '_> {
-    /// `frame` is the register that the variables here are relative to, if they are in scope.
+    /// `frame` is the place that the variables here are relative to, if they are in scope.
     fn visit(
         &mut self,
         node: EntriesTreeNode<Bytes<'a>>,
-        mut frame: Option<u16>,
+        mut frame: Option<(Base, i64)>,
         depth: usize,
     ) -> Option<()> {
         let entry = node.entry();
@@ -78,14 +85,18 @@ impl<'a> Search<'a, '_> {
                 frame = None;
             }
             (gimli::DW_TAG_subprogram, _) => {
-                let Operation::Register { register } = self.only_operation(entry, gimli::DW_AT_frame_base)?
-                else {
-                    return None;
-                };
-                frame = Some(register.0);
+                frame = Some(match self.operations(entry, gimli::DW_AT_frame_base)?[..] {
+                    [Operation::Register { register: gimli::X86_64::RBP }] => (Base::FramePointer, 0),
+                    [Operation::Register { register: gimli::X86_64::RSP }] => (Base::StackPointer, 0),
+                    [Operation::CallFrameCFA] => (Base::CallersStackPointer, 0),
+                    [Operation::CallFrameCFA, Operation::SignedConstant { value }, Operation::Plus] => {
+                        (Base::CallersStackPointer, value)
+                    }
+                    _ => return None,
+                });
             }
-            (gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter, Some(register)) => {
-                return self.add(entry, register);
+            (gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter, Some(frame)) => {
+                return self.add(entry, frame);
             }
             _ => {}
         }
@@ -96,31 +107,39 @@ impl<'a> Search<'a, '_> {
         Some(())
     }
 
-    fn add(&mut self, entry: &Entry<'a, '_>, register: u16) -> Option<()> {
+    fn add(&mut self, entry: &Entry<'a, '_>, (base, frame_offset): (Base, i64)) -> Option<()> {
         let unit = self.unit;
         let origin = self.follow(entry, gimli::DW_AT_abstract_origin);
         let described = origin.as_ref().unwrap_or(entry);
         let kind = self.follow(described, gimli::DW_AT_type).and_then(|kind| self.plain(kind))?;
-        let is_aggregate = [gimli::DW_TAG_array_type, gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type]
-            .contains(&kind.tag());
-        if !is_aggregate || entry.attr_value(gimli::DW_AT_location).ok()?.is_none() {
+        let is_scalar = matches!(
+            kind.tag(),
+            gimli::DW_TAG_pointer_type | gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type
+        ) || (kind.tag() != gimli::DW_TAG_array_type
+            && self.size(kind.clone(), 0).is_some_and(|bytes| bytes <= 8));
+        if is_scalar || entry.attr_value(gimli::DW_AT_location).ok()?.is_none() {
             return Some(());
         }
-        let offset = match self.only_operation(entry, gimli::DW_AT_location)? {
-            Operation::FrameOffset { offset } => offset,
-            Operation::Address { .. } | Operation::AddressIndex { .. } => return Some(()),
+        let offset = match self.operations(entry, gimli::DW_AT_location)?[..] {
+            [Operation::FrameOffset { offset }] => offset,
+            [Operation::Address { .. } | Operation::AddressIndex { .. }] => return Some(()),
             _ => return None,
         };
         let name =
             unit.attr_string(described.attr_value(gimli::DW_AT_name).ok()??).ok()?.to_string_lossy().into();
-        self.found.push(Local { name, register, offset, bytes: self.size(kind, 0)? });
+        self.found.push(Local {
+            name,
+            base,
+            offset: offset.wrapping_add(frame_offset),
+            bytes: self.size(kind, 0)?,
+        });
         Some(())
     }
 
-    fn only_operation(&self, entry: &Entry<'a, '_>, attribute: DwAt) -> Option<Operation<Bytes<'a>>> {
+    fn operations(&self, entry: &Entry<'a, '_>, attribute: DwAt) -> Option<Vec<Operation<Bytes<'a>>>> {
         let mut operations =
             entry.attr_value(attribute).ok()??.exprloc_value()?.operations(self.unit.encoding());
-        operations.next().ok()?.filter(|_| operations.next() == Ok(None))
+        std::iter::from_fn(|| operations.next().transpose()).collect::<Result<_, _>>().ok()
     }
 }
 

@@ -18,6 +18,7 @@
 // RUN: overrun_heap FAILS: 'cells\[:101\]'.*4 bytes past.*heap block of 400 bytes
 // RUN: overrun_global FAILS: 4 bytes past.*variable 'grid' of 400 bytes
 // RUN: overrun_stack FAILS: 4 bytes past.*variable 'local' of 400 bytes
+// RUN: overrun_stack_data FAILS: 80 bytes past.*variable 'local' of 400 bytes
 // RUN: overrun_pages FAILS: 4 bytes past.*cannot be read
 // RUN: overrun_by_routine FAILS: 4 bytes past.*heap block of 396 bytes
 // RUN: unmapped_stack FAILS: host pointer 'cursor'.*never mapped.*map\(tofrom: cursor\[
@@ -171,6 +172,11 @@ void overrun_stack(void) {
   sum_on_device(local, length + 1);
 }
 
+void overrun_stack_data(void) {
+  int local[N] = {0};
+#pragma omp target enter data map(to : local[:length + 20])
+}
+
 void overrun_pages(void) {
   int *pages = mmap(NULL, 8192, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   mprotect(pages + 1024, 4096, PROT_NONE);
@@ -222,6 +228,6 @@ int main(int argc, char **argv) {
   BUG(stale_element) BUG(stale_from_read) BUG(stale_global) BUG(global_unfetched) BUG(stale_in_threads)
   BUG(stale_written_out) BUG(stale_string) BUG(dropped_scalar) BUG(other_device)
   BUG(past_by_memset) BUG(past_by_routine) BUG(overrun_heap) BUG(overrun_global) BUG(overrun_stack)
-  BUG(overrun_pages) BUG(overrun_by_routine) BUG(unmapped_stack) BUG(unmapped_global) BUG(unmapped_function)
+  BUG(overrun_stack_data) BUG(overrun_pages) BUG(overrun_by_routine) BUG(unmapped_stack) BUG(unmapped_global) BUG(unmapped_function)
   BUG(after_unmapping) BUG(wrong_device) BUG(free_inside) BUG(host_writes)
 }

@@ -8,12 +8,12 @@ use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 use outboard_runtime::event::Kind;
 use outboard_runtime::{Item, MapFlags};
 use outboard_shadow::PAGE;
-use outboard_symbols::Local;
+use outboard_symbols::{Base, Local};
 
 use super::checker;
 use super::host_memory::Reader;
 use crate::copies::moved;
-use crate::stack::{self, FRAME_POINTER, Frame, STACK_POINTER};
+use crate::stack::{self, Frame};
 
 const WORD: usize = size_of::<usize>();
 /// No thread has more stack than this.
@@ -107,9 +107,11 @@ impl Variables {
     }
 
     /// For data that its clause gives no name.
-    pub fn name_at(&mut self, address: usize) -> Option<String> {
-        let Storage::Variable(name) = self.object_at(address)?.storage else { return None };
-        Some(name)
+    pub fn name_of(&mut self, section: Range<usize>) -> Option<String> {
+        let HostObject { range, storage: Storage::Variable(name) } = self.object_at(section.start)? else {
+            return None;
+        };
+        (range == section).then_some(name)
     }
 
     fn on_stack(&mut self, address: usize) -> Option<HostObject> {
@@ -117,18 +119,17 @@ impl Variables {
         let read = |(path, code): &(PathBuf, u64)| outboard_symbols::locals(path, *code).unwrap_or_default();
         let locals =
             self.locals.entry((checker().surroundings.find_file)(frame.code)?).or_insert_with_key(read);
-        let objects = locals.iter().filter_map(|local| {
-            let base = match local.register {
-                FRAME_POINTER => frame.frame_pointer,
-                STACK_POINTER => frame.bottom,
-                _ => return None,
+        let places = locals.iter().map(|local| {
+            let base = match local.base {
+                Base::FramePointer => frame.frame_pointer,
+                Base::StackPointer => frame.bottom,
+                Base::CallersStackPointer => end + WORD,
             };
             let start = base.wrapping_add_signed(local.offset as isize);
-            Some((start..start.saturating_add(local.bytes as usize), &local.name))
-                .filter(|(range, _)| range.contains(&address))
+            (start..start.saturating_add(local.bytes as usize), &local.name)
         });
-        // Variables that are not alive together may share their place.
-        Some(match objects.max_by_key(|(range, _)| range.end) {
+        // Variables that are not alive together may share a place.
+        Some(match places.filter(|(range, _)| range.contains(&address)).max_by_key(|(range, _)| range.end) {
             Some((range, name)) => HostObject { range, storage: Storage::Variable(name.clone()) },
             None => HostObject { range: address..end, storage: Storage::Frame },
         })

@@ -69,13 +69,17 @@ impl Ledger {
                 let host = data.on_host(overlap(&run, &data.device));
                 FLAGGED.runs(host.clone(), false).for_each(|new| snapshot.take(new, &mut reader));
                 JUDGED.fill(host.clone(), false);
-                FLAGGED.fill(host, true);
-                changed.extend((changed.last() != Some(&data.host.start)).then_some(data.host.start));
+                FLAGGED.fill(host.clone(), true);
+                let change = (data.host.start, host == data.host && host.len() <= size_of::<u64>());
+                changed.extend((changed.last() != Some(&change)).then_some(change));
             }
         }
         let writer = observer::current().map(|current| Arc::clone(&current.site));
-        for host in changed {
-            records.mappings.entry(host).and_modify(|data| data.writer.clone_from(&writer));
+        for (host, is_written_scalar) in changed {
+            records.mappings.entry(host).and_modify(|data| {
+                data.writer.clone_from(&writer);
+                data.is_written_scalar |= is_written_scalar;
+            });
         }
         faults.into_iter().for_each(|(fault, count)| self.report_fault(device, &fault, count));
         Ok(())
@@ -144,9 +148,17 @@ impl Ledger {
     }
 
     pub fn copied_out(&mut self, device: usize, to: Range<usize>, from: Range<usize>) -> Result<()> {
-        let is_to_own = self.own_mapping(device, &to, &from).map(|data| data.has_moved = true).is_some();
-        let unwritten: Vec<Range<usize>> =
-            self.records(device).link.ask(&Question::Fetched { range: from.clone(), is_to_own })?;
+        let own = self.own_mapping(device, &to, &from);
+        let (is_to_own, is_written) =
+            (own.is_some(), own.as_ref().is_some_and(|data| data.is_written_scalar));
+        own.into_iter().for_each(|data| data.has_moved = true);
+        let (link, question) =
+            (&self.records(device).link, Question::Fetched { range: from.clone(), is_to_own });
+        let mut unwritten: Vec<Range<usize>> = Vec::new();
+        match is_written {
+            true => link.tell(&question),
+            false => unwritten = link.ask(&question)?,
+        }
         match is_to_own && !self.is_mapped_elsewhere(device, &to) {
             true => rearm(to.clone()),
             false => disarm(to.clone()),

@@ -170,7 +170,7 @@ impl Device for Checked {
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<DeviceAddress> {
         if kind == MemoryKind::Device {
-            let address = self.on_worker(|link| link.device.allocate(kind, bytes))?;
+            let address = self.on_worker(|link| link.allocate(bytes))?;
             self.checker.hold().reuse(self.index, address as usize..address as usize + bytes);
             return Ok(address);
         }

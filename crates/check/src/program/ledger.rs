@@ -57,6 +57,8 @@ pub struct Data {
     pub released: Option<Arc<Site>>,
     /// Whether any of it has been copied, which scratch space never is.
     pub has_moved: bool,
+    /// Whether it is one word at most, and a kernel has written all of it.
+    pub is_written_scalar: bool,
 }
 
 impl Data {

@@ -1,5 +1,6 @@
 //! The way to one device's worker.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,20 +11,23 @@ use std::process::ExitStatus;
 use std::sync::Mutex;
 
 use object::{Object, ObjectSymbol};
-use outboard_device::{DeviceError, Result};
+use outboard_device::{Device, DeviceAddress, DeviceError, MemoryKind, Result};
+use outboard_shadow::PAGE;
 use outboard_worker::{Connection, RemoteDevice, Socket};
 use serde::de::DeserializeOwned;
 
 use super::checker;
 use crate::folder::WorkerFile;
 use crate::process;
-use crate::talk::{Fault, Greeting, Question, decode, encode};
+use crate::talk::{Fault, Greeting, Question, ROUTINE, decode, encode};
 
 pub struct Link {
     pub device: RemoteDevice,
     greeting: Greeting,
     /// What the worker has printed to its two streams, from the part that has not been passed on.
     printed: Mutex<[File; 2]>,
+    /// For each small size, how many blocks have had it, and those that are ready.
+    stocks: Mutex<BTreeMap<usize, (usize, Vec<usize>)>>,
 }
 
 fn failed(cause: io::Error) -> DeviceError {
@@ -47,6 +51,7 @@ impl Link {
         Ok(Self {
             device: connection.devices()?.remove(0),
             greeting,
+            stocks: Mutex::default(),
             printed: Mutex::new([output?, errors?]),
         })
     }
@@ -58,6 +63,22 @@ impl Link {
     /// If the worker is gone, the next batch says so.
     pub fn tell(&self, news: &Question) {
         let _ = self.device.connection().tell_extension(encode(news));
+    }
+
+    /// A size that the program keeps asking for costs no round trip.
+    pub fn allocate(&self, bytes: usize) -> Result<DeviceAddress> {
+        if bytes <= PAGE {
+            let mut stocks = self.stocks.lock().unwrap();
+            let (uses, ready) = stocks.entry(bytes).or_default();
+            *uses += 1;
+            if *uses > ROUTINE && ready.is_empty() {
+                *ready = self.ask(&Question::Stock(bytes))?;
+            }
+            if let Some(address) = ready.pop() {
+                return Ok(address as DeviceAddress);
+            }
+        }
+        self.device.allocate(MemoryKind::Device, bytes)
     }
 
     /// Gives the worker the very libraries to which this process would bind the image.

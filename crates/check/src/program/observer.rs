@@ -34,6 +34,7 @@ impl Data {
             writer: None,
             released: None,
             has_moved: false,
+            is_written_scalar: false,
         }
     }
 }
@@ -104,7 +105,7 @@ impl Observer for Checker {
         match *event {
             Event::Created(ref mapping) => {
                 let name = name_of(mapping, &current().unwrap_or_default().items);
-                let name = name.or_else(|| ledger.variables.name_at(mapping.host.start));
+                let name = name.or_else(|| ledger.variables.name_of(mapping.host.clone()));
                 let data = Data::new(name.map(Into::into), Origin::Mapped, mapping, site);
                 ledger.records(device).link.tell(&Question::TrackNew(data.device.clone()));
                 ledger.map(device, data);
@@ -130,6 +131,7 @@ impl Observer for Checker {
                     writer,
                     released,
                     has_moved: false,
+                    is_written_scalar: false,
                 };
                 records.others.insert(address as usize, data);
             }

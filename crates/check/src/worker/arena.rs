@@ -10,11 +10,11 @@ use std::ops::Range;
 use outboard_device::ALLOCATION_ALIGNMENT;
 use outboard_shadow::{ARENA, ARMED, FLAGGED, GUARD, JUDGED, PAGE, map, set_unwritten};
 
+use crate::talk::ROUTINE;
+
 const SLOTS: usize = 2048;
 /// Smaller blocks leave half of the slots to the others.
 const LARGE: usize = 64 << 10;
-/// Slots cost system calls, so small blocks are packed once this many have had their size.
-const ROUTINE: usize = 256;
 /// A packed block's place is reused once this many more of its size have been freed.
 const QUARANTINE: usize = 1024;
 /// Keeps the elements that a loop touches together out of one cache set.

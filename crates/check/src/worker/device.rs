@@ -116,10 +116,7 @@ impl Device for Guarded {
         let submit = || unsafe { self.0.submit(batch) };
         let Some(kernel) = kernel else { return submit() };
         state().running.push(kernel);
-        let outcome = watched(|| {
-            crate::team::adopt(&batch.launch);
-            submit()
-        });
+        let outcome = watched(|| crate::team::adopt(&batch.launch, submit));
         let mut state = state();
         let index = state.running.iter().position(|&running| running == kernel).expect("it was added");
         state.running.remove(index);

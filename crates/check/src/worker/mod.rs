@@ -23,7 +23,7 @@ use rangemap::RangeMap;
 
 use crate::folder::{Folder, WorkerFile};
 use crate::stack::Locator;
-use crate::talk::{Greeting, News, Question, decode, encode};
+use crate::talk::{Greeting, News, Question, STOCK, decode, encode};
 
 const FIRST_STACK: usize = 8 << 20;
 
@@ -101,6 +101,10 @@ fn answer(question: &[u8]) -> Result<Vec<u8>> {
                 let library = watched(|| unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) });
                 std::mem::forget(library.map_err(|cause| DeviceError::Failed(cause.to_string()))?);
             }
+        }
+        Question::Stock(bytes) => {
+            let arena = &mut state().arena;
+            return Ok(encode(&(0..STOCK).map_while(|_| arena.allocate(bytes)).collect::<Vec<_>>()));
         }
         Question::TrackNew(range) => state().arena.narrow(range),
         Question::TrackGlobal(range) => {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use outboard_shadow::{ADDRESS_LIMIT, ARENA, ARMED, COMMON, FLAGGED, JUDGED, PAGE, WORD, low_bits};
+use outboard_shadow::{ADDRESS_LIMIT, ARMED, COMMON, FLAGGED, JUDGED, PAGE, WORD, low_bits};
 use serde_bytes::ByteBuf;
 
 use super::State;
@@ -79,14 +79,9 @@ impl State {
     }
 
     fn is_device_pointer(&self, value: usize) -> bool {
-        match value {
-            _ if ARENA.contains(&value) => self.arena.holding(value).is_some(),
-            // The images and the kernels' own heap are up here.
-            // SAFETY: the call writes one byte for the one page.
-            _ => {
-                (COMMON.end..ADDRESS_LIMIT).contains(&value)
-                    && unsafe { libc::mincore((value / PAGE * PAGE) as _, 1, &mut 0) } == 0
-            }
-        }
+        // SAFETY: the call writes one byte for the one page.
+        let is_mapped = || unsafe { libc::mincore((value / PAGE * PAGE) as _, 1, &mut 0) } == 0;
+        // The images and the kernels' own heap are above the checker's addresses.
+        self.arena.holding(value).is_some() || ((COMMON.end..ADDRESS_LIMIT).contains(&value) && is_mapped())
     }
 }
