@@ -61,6 +61,9 @@ int main(int count, char **words) {
   MEASURE(rank ? "" : "upload", REPEATS, 1, trip(rank, data, LARGE, 0));
   MEASURE(rank ? "" : "download", REPEATS, 1, trip(rank, data, 0, LARGE));
   check(data[LARGE - 1] == 1);
+  // MPICH over TCP can hang unless the ranks end together.
+  MPI_Barrier(MPI_COMM_WORLD);
+  usleep(100000);
   MPI_Finalize();
 }
 #else

@@ -1,6 +1,7 @@
 //! Times remote devices beside bare MPI. The two take turns, and the least time of each counts.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -9,9 +10,17 @@ use outboard_testkit::{Compiler, succeed, workspace};
 
 use crate::{outboard, setup};
 
-const ROUNDS: usize = 7;
 const LARGE_BYTES: f64 = (256 << 20) as f64;
 const WORKERS: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Time this command, and build none.
+    #[arg(long, value_name = "PATH")]
+    outboard: Option<PathBuf>,
+}
 
 #[derive(Default)]
 struct Times(BTreeMap<String, f64>);
@@ -27,10 +36,11 @@ impl Times {
     }
 }
 
-pub fn run() -> Result<()> {
+pub fn run(options: Options) -> Result<()> {
     setup::install(&[setup::CLANG, setup::TESTS].concat())?;
-    let (outboard, source) = (outboard()?, workspace().join("bench/remote.c"));
-    let [program, bare] = ["bench-remote", "bench-bare"].map(|name| outboard.with_file_name(name));
+    let outboard = options.outboard.map_or_else(outboard, Ok)?;
+    let (source, task) = (workspace().join("bench/remote.c"), std::env::current_exe()?);
+    let [program, bare] = ["bench-remote", "bench-bare"].map(|name| task.with_file_name(name));
     succeed(Compiler::cpu22().command(&source).args(["-O2", "-o"]).arg(&program))?;
     for mpi in Mpi::BOTH {
         succeed(mpi.compiler().arg(&source).args(["-O2", "-DBARE", "-o"]).arg(&bare))?;
@@ -38,7 +48,7 @@ pub fn run() -> Result<()> {
             println!("{}, {medium:?}", mpi.name());
             let job = |workers| mpi.runner(medium, &outboard, &["run"], workers).command();
             let (mut own, mut plain) = (Times::default(), Times::default());
-            for _ in 0..ROUNDS {
+            for _ in 0..options.rounds {
                 own.add(job(1).arg(&program))?;
                 plain.add(
                     Command::new(mpi.launcher()).args(["-n", "2"]).arg(&bare).envs(mpi.environment(medium)),

@@ -43,7 +43,7 @@ enum Task {
     /// Time Fortran beside C on the CPU device.
     BenchFortran,
     /// Time remote devices beside bare MPI.
-    BenchRemote,
+    BenchRemote(bench_remote::Options),
     /// What the bundle's `run` script calls.
     #[command(hide = true)]
     GpuCheck(gpu_check::run::Options),
@@ -131,7 +131,7 @@ fn main() -> Result<()> {
         Task::CudaFlags { sm } => print_cuda_flags(&sm),
         Task::GpuBundle(options) => gpu_check::pack::pack(&options),
         Task::Package => package::build(),
-        Task::BenchRemote => bench_remote::run(),
+        Task::BenchRemote(options) => bench_remote::run(options),
         Task::BenchFortran => bench_fortran::run(),
         Task::GpuCheck(options) => gpu_check::run::run(&options),
     }

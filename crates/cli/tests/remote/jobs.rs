@@ -235,10 +235,10 @@ pub fn trials() -> Vec<Trial> {
         devices_are_listed_in_rank_order
         a_death_ends_the_whole_job
         a_program_that_never_joins_leaves_no_worker_waiting
-        a_program_that_uses_mpi_is_refused
-        a_job_that_cannot_work_is_refused
     );
     add!([Mpi::Mpich] => a_kernel_that_crashes_is_named a_small_region_is_one_message_each_way profile_and_record_work);
+    add!([Mpi::Mpich] => a_job_that_cannot_work_is_refused);
+    add!([Mpi::Open] => a_program_that_uses_mpi_is_refused);
     let may_unshare = succeed(Command::new("unshare").args(["--map-root-user", "--net", "true"])).is_ok();
     add!([Mpi::Mpich] => the_example_verifies_between_network_namespaces);
     let last = trials.pop().map(|trial| trial.with_ignored_flag(!may_unshare));

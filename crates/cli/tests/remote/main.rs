@@ -54,18 +54,13 @@ fn main() -> Result<std::process::ExitCode> {
     // The flags for GPUs cut the number of rounds, which suits a round trip for each as well.
     let (compiler, mut trials) = (Compiler { is_for_gpu: true, ..Compiler::cpu22() }, Vec::new());
     // Open MPI takes longer to start.
-    let mpis = [Mpi::Open, Mpi::Mpich, Mpi::Mpich].into_iter().cycle();
+    let mpis = [Mpi::Open].into_iter().chain([Mpi::Mpich; 7]).cycle();
     for (case, mpi) in cases("runtime")?.into_iter().filter(|case| case.suits(&compiler)).zip(mpis) {
         trials.push(case_trial("runtime", case, &compiler, runner(mpi, Medium::SharedMemory, &["run"], 2)));
     }
-    for case in cases("remote")? {
-        // New memory is slow to come by on some virtual machines.
-        let count = if case.name().contains("gib") { 1 } else { 2 };
-        for (mpi, medium) in
-            [(Mpi::Mpich, Medium::SharedMemory), (Mpi::Open, Medium::Loopback)].into_iter().take(count)
-        {
-            trials.push(case_trial(mpi.name(), case.clone(), &compiler, runner(mpi, medium, &["run"], 2)));
-        }
+    let ways = [(Mpi::Mpich, Medium::SharedMemory), (Mpi::Open, Medium::Loopback)].into_iter().cycle();
+    for (case, (mpi, medium)) in cases("remote")?.into_iter().zip(ways) {
+        trials.push(case_trial("remote", case, &compiler, runner(mpi, medium, &["run"], 2)));
     }
 
     let on_driver = |folder: std::path::PathBuf| {
