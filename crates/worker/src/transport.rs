@@ -1,6 +1,8 @@
 //! What carries the messages.
 
+use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 
@@ -51,13 +53,32 @@ const JOINED: usize = 16 << 10;
 
 /// A transport between two processes on one machine.
 pub struct Socket {
-    writer: Mutex<UnixStream>,
-    reader: Mutex<BufReader<UnixStream>>,
+    writer: Mutex<Sending>,
+    reader: Mutex<BufReader<File>>,
+}
+
+/// A program may have a `send` or a `recv` of its own, so the C library's are not called by name.
+struct Sending(UnixStream);
+
+impl Write for Sending {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let (socket, flags) = (self.0.as_raw_fd(), libc::MSG_NOSIGNAL);
+        // SAFETY: the call reads the bytes, and is given no address.
+        let sent = unsafe {
+            libc::syscall(libc::SYS_sendto, socket, bytes.as_ptr(), bytes.len(), flags, 0usize, 0usize)
+        };
+        usize::try_from(sent).map_err(|_| io::Error::last_os_error())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Socket {
     pub fn new(stream: UnixStream) -> io::Result<Self> {
-        Ok(Self { reader: Mutex::new(BufReader::new(stream.try_clone()?)), writer: Mutex::new(stream) })
+        let reader = BufReader::new(OwnedFd::from(stream.try_clone()?).into());
+        Ok(Self { reader: Mutex::new(reader), writer: Mutex::new(Sending(stream)) })
     }
 }
 
