@@ -3,7 +3,9 @@
 // NEVER: error
 #include <complex.h>
 
-__attribute__((noinline)) void hand_over(long a, long b, long c, long d, long e, long f, int *values, long count) {
+// These two take the place of the C library's, which must not upset the checker.
+void connect(void) { __builtin_trap(); }
+__attribute__((noinline)) void send(long a, long b, long c, long d, long e, long f, int *values, long count) {
 #pragma omp target enter data map(to : values[:count + a + b + c + d + e + f])
 #pragma omp target exit data map(from : values[:count])
 }
@@ -15,12 +17,12 @@ int main(void) {
   {
 #pragma omp target update to(large[60:40], medium[4:4])
   }
-  hand_over(0, 0, 0, 0, 0, 0, large, 100);
-  hand_over(0, 0, 0, 0, 0, 0, medium, 8);
+  send(0, 0, 0, 0, 0, 0, large, 100);
+  send(0, 0, 0, 0, 0, 0, medium, 8);
   {
     int first[16] = {0};
-    hand_over(0, 0, 0, 0, 0, 0, first, 16);
+    send(0, 0, 0, 0, 0, 0, first, 16);
   }
   int count = 64, sized[64] = {0};
-  hand_over(0, 0, 0, 0, 0, 0, sized, count);
+  send(0, 0, 0, 0, 0, 0, sized, count);
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Mutex;
 
@@ -34,17 +35,42 @@ fn failed(cause: io::Error) -> DeviceError {
     DeviceError::Failed(format!("the checker cannot start its worker process: {cause}"))
 }
 
+/// By system calls, since a program may have a `socket`, a `connect` or a `send` of its own.
+fn connect(path: PathBuf) -> io::Result<File> {
+    let outcome = |status| if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status as i32) };
+    let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; _] };
+    address.sun_path.iter_mut().zip(path.as_os_str().as_bytes()).for_each(|(to, &byte)| *to = byte as _);
+    // SAFETY: the new descriptor has no other owner, and the address has the size that is given.
+    unsafe {
+        let socket = File::from_raw_fd(outcome(libc::syscall(
+            libc::SYS_socket,
+            libc::AF_UNIX,
+            libc::SOCK_STREAM | libc::SOCK_CLOEXEC,
+            0,
+        ))?);
+        outcome(libc::syscall(
+            libc::SYS_connect,
+            socket.as_raw_fd(),
+            &raw const address,
+            size_of_val(&address),
+        ))
+        .map(|_| socket)
+    }
+}
+
 impl Link {
     pub fn open(greeting: Greeting, common: OsString) -> Result<Self> {
         let folder = &checker().folder;
         let path = |file| folder.worker_file(greeting.program, greeting.device, file);
-        let mut socket = folder.socket(UnixStream::connect).map_err(failed)?;
+        let mut socket = folder.socket(connect).map_err(failed)?;
         socket.write_all(greeting.words().map(u32::to_le_bytes).as_flattened()).map_err(failed)?;
-        let connection =
-            Connection::open(Box::new(Socket::new(socket).map_err(failed)?)).map_err(|error| {
-                let said = std::fs::read_to_string(path(WorkerFile::Errors)).unwrap_or_default();
-                failed(io::Error::other(format!("{error}\n{}", said.trim())))
-            })?;
+        let connection = Connection::open(Box::new(
+            Socket::new(OwnedFd::from(socket).into()).map_err(failed)?,
+        ))
+        .map_err(|error| {
+            let said = std::fs::read_to_string(path(WorkerFile::Errors)).unwrap_or_default();
+            failed(io::Error::other(format!("{error}\n{}", said.trim())))
+        })?;
         connection.ask_extension(encode(&Question::Share(common)))?;
         let [output, errors] =
             [WorkerFile::Output, WorkerFile::Errors].map(|file| File::open(path(file)).map_err(failed));
