@@ -9,7 +9,7 @@ mod setup;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -70,7 +70,16 @@ fn cargo(arguments: &str) -> Result<()> {
 /// Builds the command, and gives its path.
 fn outboard() -> Result<PathBuf> {
     cargo("build --release --quiet")?;
-    Ok(std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.join("release/outboard"))
+    built("release")
+}
+
+fn built(profile: &str) -> Result<PathBuf> {
+    Ok(std::env::current_exe()?
+        .ancestors()
+        .nth(2)
+        .context("no target folder")?
+        .join(profile)
+        .join("outboard"))
 }
 
 fn libdir() -> Result<PathBuf> {
@@ -79,7 +88,10 @@ fn libdir() -> Result<PathBuf> {
 
 fn example() -> Result<()> {
     setup::install(setup::CLANG)?;
-    let outboard = outboard()?;
+    run_example(&outboard()?)
+}
+
+fn run_example(outboard: &Path) -> Result<()> {
     let program = outboard.with_file_name("heat");
     run(Compiler::cpu22()
         .command(&workspace().join("examples/heat.c"))
@@ -92,13 +104,20 @@ fn test() -> Result<()> {
     setup::install(&[setup::CLANG, setup::TESTS].concat())?;
     cargo("fmt --all --check")?;
     let scripts = ["crates/profile/src/page", "crates/cli/tests/programs"];
-    run(Command::new("eslint").env("NODE_PATH", "/usr/share/nodejs").args(["--format", "unix"]).args(scripts).current_dir(workspace()))?;
+    run(Command::new("eslint")
+        .env("NODE_PATH", "/usr/share/nodejs")
+        .args(["--format", "unix"])
+        .args(scripts)
+        .current_dir(workspace()))?;
     cargo("clippy --workspace --all-targets -- -D warnings")?;
     for device in ["cpu", "nvptx", "amdgpu"] {
-        cargo(&format!("clippy --package outboard-devlib -- -D warnings --cfg device --cfg device=\"{device}\""))?;
+        cargo(&format!(
+            "clippy --package outboard-devlib -- -D warnings --cfg device --cfg device=\"{device}\""
+        ))?;
     }
     cargo("test --workspace --no-fail-fast")?;
-    example()
+    // The tests' command carries the same optimised library as a release.
+    run_example(&built("debug")?)
 }
 
 /// `LD_LIBRARY_PATH` with these folders in front.

@@ -73,7 +73,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Replay(arguments) => return replay::execute(arguments),
         Command::Serve => return serve::execute(),
         Command::Doctor(arguments) => return doctor::execute(arguments),
-        Command::Install(arguments) => return install::execute(arguments, <Cli as clap::CommandFactory>::command()),
+        Command::Install(arguments) => {
+            return install::execute(arguments, <Cli as clap::CommandFactory>::command());
+        }
         Command::Worker(arguments) => return worker::execute(arguments),
         Command::Libdir => [libdir::unpacked()?.into_os_string().into_vec(), b"\n".into()].concat(),
         Command::Devices { json, job } => match devices::list(json, job)? {
