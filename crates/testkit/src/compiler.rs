@@ -26,13 +26,14 @@ impl Compiler {
         Self::cpu(22, "clang-22", Vec::new())
     }
 
-    /// Debian's clang 19, likewise. Its development package conflicts with 22's, so the two files
+    /// Debian's clang 19, likewise. Its development package conflicts with 22's, so the files
     /// that it needs are borrowed through a folder made in `scratch`.
     pub fn cpu19(scratch: &Path) -> Result<Self> {
         let folder = scratch.join("clang19");
         std::fs::create_dir_all(&folder)?;
         for (name, original) in [
             ("omp.h", "/usr/lib/llvm-22/lib/clang/22/include/omp.h"),
+            ("omp-tools.h", "/usr/lib/llvm-22/lib/clang/22/include/omp-tools.h"),
             ("libomp.so", "/usr/lib/llvm-19/lib/libomp.so.5"),
             ("libomptarget.so", "/usr/lib/llvm-19/lib/libomptarget.so.19.1"),
         ] {
