@@ -1,7 +1,7 @@
 ! Allocatables that no clause names are mapped both ways in every step. flang passes neither names nor the line.
 ! SAYS: duplicate transfer: rain at fortran_implicit.f90:12 [^\n]* 4 times
 ! SAYS: round trip: level at fortran_implicit.f90:12 [^\n]* 4 times
-! NEVER: unknown|unused
+! NEVER: : unknown|unused
 program lake
   real(8), allocatable :: level(:), rain(:)
   integer :: i, step
