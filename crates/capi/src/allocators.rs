@@ -10,20 +10,24 @@ use crate::runtime;
 
 #[inline]
 fn allocate(routine: Routine, kind: MemoryKind, bytes: usize, device: c_int) -> usize {
-    let allocated = routine.try_on(device, |place| match place {
-        _ if bytes == 0 => Ok(0),
-        // SAFETY: `malloc` has no preconditions.
-        Place::Host => Ok(unsafe { libc::malloc(bytes) } as usize),
-        Place::Device(context) => {
-            let allocated =
-                Workspace::with(|workspace| runtime().allocate_near(context, workspace, kind, bytes));
-            match allocated {
-                // Programs probe for how much they can get, so null is the whole answer.
-                Err(error) if matches!(*error, Error::OutOfMemory { .. }) => Ok(0),
-                allocated => allocated.map(|address| address as usize),
+    let allocated = routine.try_on(
+        device,
+        #[inline(always)]
+        |place| match place {
+            _ if bytes == 0 => Ok(0),
+            // SAFETY: `malloc` has no preconditions.
+            Place::Host => Ok(unsafe { libc::malloc(bytes) } as usize),
+            Place::Device(context) => {
+                let allocated =
+                    Workspace::with(|workspace| runtime().allocate_near(context, workspace, kind, bytes));
+                match allocated {
+                    // Programs probe for how much they can get, so null is the whole answer.
+                    Err(error) if matches!(*error, Error::OutOfMemory { .. }) => Ok(0),
+                    allocated => allocated.map(|address| address as usize),
+                }
             }
-        }
-    });
+        },
+    );
     allocated.unwrap_or(0)
 }
 
@@ -34,7 +38,7 @@ unsafe fn free(routine: Routine, pointer: usize, device: c_int) {
     if pointer == 0 {
         return;
     }
-    routine.on(device, |place| match place {
+    routine.on(device, #[inline(always)] |place| match place {
         Place::Host => {
             // SAFETY: passed on from the caller.
             unsafe { libc::free(pointer as _) };

@@ -73,7 +73,7 @@ impl Runtime {
         }
         if kind != MemoryKind::Device || is_observed() {
             let address = self.allocate(context, kind, bytes)?;
-            self.announce(context, || Event::Allocated { kind, address, bytes });
+            self.announce(context, move || Event::Allocated { kind, address, bytes });
             return Ok(address);
         }
         let stash = &mut workspace.views.of(context).stash;
@@ -83,7 +83,7 @@ impl Runtime {
     /// Gives back the program's allocation. False if this device has no such one.
     #[inline]
     pub fn free_near(&self, context: &Context, workspace: &mut Workspace, address: DeviceAddress) -> bool {
-        self.announce(context, || {
+        self.announce(context, move || {
             let bytes = context.memory().allocations.get(&address).map(|allocation| allocation.bytes);
             Event::Freeing { address, bytes }
         });

@@ -81,18 +81,27 @@ impl Runtime {
     #[inline]
     pub(crate) fn announce(&self, context: &Context, event: impl FnOnce() -> Event) {
         if is_observed() {
-            std::hint::cold_path();
-            let (activity, event) = (Activity::current(), event());
-            self.tell(|observer| observer.after(&activity, context, &event, Timing::default()));
+            self.announce_now(context, event);
         }
     }
 
+    #[cold]
+    #[inline(never)]
+    fn announce_now(&self, context: &Context, event: impl FnOnce() -> Event) {
+        let (activity, event) = (Activity::current(), event());
+        self.tell(|observer| observer.after(&activity, context, &event, Timing::default()));
+    }
+
     /// Makes the activity the thread's current one, and gives the one to pass to [`Runtime::end`].
+    #[cold]
+    #[inline(never)]
     pub fn begin(&self, activity: Activity, clauses: &Clauses) -> Option<Activity> {
         self.tell(|observer| observer.begin(&activity, clauses));
         CURRENT.replace(Some(activity))
     }
 
+    #[cold]
+    #[inline(never)]
     pub fn end(&self, outer: Option<Activity>) {
         let activity = CURRENT.replace(outer).expect("it was begun");
         self.tell(|observer| observer.end(&activity));
@@ -112,17 +121,27 @@ impl Runtime {
     ///
     /// # Safety
     /// Every range in the batch is valid.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn run(
         &self,
         context: &Context,
         batch: &mut Batch,
         recorder: &mut Recorder,
     ) -> Result<()> {
-        if !recorder.is_on {
-            // SAFETY: passed on from the caller.
-            return unsafe { context.run(batch) };
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if recorder.is_on { self.run_observed(context, batch, recorder) } else { context.run(batch) }
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn run_observed(
+        &self,
+        context: &Context,
+        batch: &mut Batch,
+        recorder: &mut Recorder,
+    ) -> Result<()> {
         std::mem::swap(&mut batch.ops, &mut recorder.ops);
         // SAFETY: passed on from the caller.
         let outcome = unsafe { self.run_steps(context, batch, &recorder.ops, &recorder.events) };
@@ -132,7 +151,6 @@ impl Runtime {
         outcome
     }
 
-    #[inline(never)]
     unsafe fn run_steps(
         &self,
         context: &Context,

@@ -125,7 +125,7 @@ impl Runtime {
                 Ok(found) => {
                     found
                         .into_iter()
-                        .for_each(|address| self.announce(context, || Event::Translated(address)));
+                        .for_each(|address| self.announce(context, move || Event::Translated(address)));
                     return Ok(found);
                 }
                 Err(arrival) => arrival.wait(),

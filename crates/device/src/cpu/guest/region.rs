@@ -44,16 +44,17 @@ pub fn device_thread_limit() -> i32 {
 /// As for [`call::kernel`].
 #[inline]
 pub unsafe fn run(launch: &Launch) -> bool {
-    STATE.with(|state| {
-        let outer = state.replace(State::Undecided(Some(launch)));
-        // SAFETY: passed on from the caller.
-        unsafe { call::kernel(launch) };
-        let last = state.replace(outer);
-        if let State::Isolated(isolation) = last {
-            isolation.end();
-        }
-        !matches!(last, State::Undecided(_))
-    })
+    // One lookup of the thread's variable, with no closure that might not be inlined.
+    // SAFETY: it has no destructor, so it lasts as long as this thread.
+    let state = unsafe { &*STATE.with(std::ptr::from_ref) };
+    let outer = state.replace(State::Undecided(Some(launch)));
+    // SAFETY: passed on from the caller.
+    unsafe { call::kernel(launch) };
+    let last = state.replace(outer);
+    if let State::Isolated(isolation) = last {
+        isolation.end();
+    }
+    !matches!(last, State::Undecided(_))
 }
 
 /// The launch whose kernel this thread has just entered, the first time that it asks.
