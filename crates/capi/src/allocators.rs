@@ -18,8 +18,10 @@ fn allocate(routine: Routine, kind: MemoryKind, bytes: usize, device: c_int) -> 
             // SAFETY: `malloc` has no preconditions.
             Place::Host => Ok(unsafe { libc::malloc(bytes) } as usize),
             Place::Device(context) => {
-                let allocated =
-                    Workspace::with(|workspace| runtime().allocate_near(context, workspace, kind, bytes));
+                let allocated = Workspace::with(
+                    #[inline(always)]
+                    |workspace| runtime().allocate_near(context, workspace, kind, bytes),
+                );
                 match allocated {
                     // Programs probe for how much they can get, so null is the whole answer.
                     Err(error) if matches!(*error, Error::OutOfMemory { .. }) => Ok(0),
@@ -44,7 +46,7 @@ unsafe fn free(routine: Routine, pointer: usize, device: c_int) {
             unsafe { libc::free(pointer as _) };
             Ok(())
         }
-        Place::Device(context) if Workspace::with(|workspace| runtime().free_near(context, workspace, pointer as u64)) => Ok(()),
+        Place::Device(context) if Workspace::with(#[inline(always)] |workspace| runtime().free_near(context, workspace, pointer as u64)) => Ok(()),
         Place::Device(_) => Err(Error::misuse(format!(
             "{pointer:#x} is not an allocation on this device\nFree each allocation once, on the device that it came from."
         ))),

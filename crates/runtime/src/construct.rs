@@ -78,7 +78,7 @@ impl<'a> Construct<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn update(self, workspace: &mut Workspace) -> Result<()> {
         let Workspace { clauses, plan, .. } = workspace;
         self.begin(Kind::Update, clauses, plan);
