@@ -9,7 +9,7 @@ mod exchange;
 mod job;
 mod link;
 mod modules;
-mod roster;
+pub mod roster;
 mod ticket;
 
 pub use abi::Abi;

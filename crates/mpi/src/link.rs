@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use outboard_worker::{Channel, Network, Transport};
+use outboard_worker::{Channel, Network, Transport, make_room};
 
 use crate::Job;
 use crate::abi::Handle;
@@ -69,11 +69,18 @@ impl Link {
         }
     }
 
-    unsafe fn transfer_piece<P>(&self, start: Transfer<P>, channel: Channel, memory: P, bytes: usize) {
+    unsafe fn transfer_piece<P>(
+        &self,
+        start: Transfer<P>,
+        channel: Channel,
+        memory: P,
+        bytes: usize,
+    ) -> io::Result<()> {
         // The last tag wraps to MPI's first.
         let envelope = (self.job.pieces, channel.member, channel.tag.wrapping_add(1) as c_int);
         // SAFETY: passed on from the caller.
-        unsafe { self.transfer(self.job.exchange.turn(), start, envelope, memory, bytes) }
+        unsafe { self.transfer(self.job.turn()?, start, envelope, memory, bytes) };
+        Ok(())
     }
 
     /// For the pieces of announced messages.
@@ -91,7 +98,7 @@ impl Transport for Link {
         self.post(ANNOUNCEMENT, &message.len().to_le_bytes())?;
         for piece in message.chunks(ANNOUNCED_PIECE) {
             // SAFETY: it is a slice.
-            unsafe { self.send_piece(self.own_channel(), piece.as_ptr(), piece.len()) };
+            unsafe { self.send_piece(self.own_channel(), piece.as_ptr(), piece.len())? };
         }
         Ok(())
     }
@@ -101,10 +108,10 @@ impl Transport for Link {
         match (letter.tag, letter.bytes.first_chunk()) {
             (MESSAGE, _) => *message = letter.bytes,
             (ANNOUNCEMENT, Some(&length)) => {
-                *message = vec![0; usize::from_le_bytes(length)];
+                make_room(message, usize::from_le_bytes(length))?;
                 for piece in message.chunks_mut(ANNOUNCED_PIECE) {
                     // SAFETY: it is a slice.
-                    unsafe { self.receive_piece(self.own_channel(), piece.as_mut_ptr(), piece.len()) };
+                    unsafe { self.receive_piece(self.own_channel(), piece.as_mut_ptr(), piece.len())? };
                 }
             }
             _ => return Err(io::ErrorKind::UnexpectedEof.into()),
@@ -130,12 +137,12 @@ impl Network for Link {
             .has_letter(self.rank)
     }
 
-    unsafe fn send_piece(&self, to: Channel, memory: *const u8, bytes: usize) {
+    unsafe fn send_piece(&self, to: Channel, memory: *const u8, bytes: usize) -> io::Result<()> {
         // SAFETY: passed on from the caller.
         unsafe { self.transfer_piece(self.job.exchange.mpi.MPI_Isend, to, memory, bytes) }
     }
 
-    unsafe fn receive_piece(&self, from: Channel, memory: *mut u8, bytes: usize) {
+    unsafe fn receive_piece(&self, from: Channel, memory: *mut u8, bytes: usize) -> io::Result<()> {
         // SAFETY: passed on from the caller.
         unsafe { self.transfer_piece(self.job.exchange.mpi.MPI_Irecv, from, memory, bytes) }
     }

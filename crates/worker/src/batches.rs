@@ -175,7 +175,7 @@ impl Sender<'_> {
 }
 
 pub fn accumulate(total: &mut Measured, part: Measured) {
-    total.busy = part.busy.map(|busy| busy + total.busy.unwrap_or_default()).or(total.busy);
+    total.busy = part.busy.map(|busy| busy.saturating_add(total.busy.unwrap_or_default())).or(total.busy);
     total.grid = total.grid.max(part.grid);
 }
 

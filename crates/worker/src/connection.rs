@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Thread};
 
 use outboard_device::{DeviceError, Result};
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{self, Descriptions, Header, Request, UNANSWERED, VERSION};
+use crate::protocol::{self, Descriptions, Header, Request, UNANSWERED, VERSION, damaged};
 use crate::{Network, RemoteDevice, Transport};
 
 /// For this many requests after two were in flight together, more such are expected.
@@ -17,24 +17,34 @@ const CROWDED_FOR: u64 = 256;
 /// It has no thread of its own: one of those that wait receives for all.
 pub struct Connection {
     transport: Box<dyn Transport>,
-    next_number: AtomicU64,
-    in_flight: AtomicU32,
-    /// A request's number.
-    crowded_until: AtomicU64,
     inbox: Mutex<Inbox>,
-    arrived: Condvar,
 }
 
 #[derive(Default)]
 struct Inbox {
-    replies: BTreeMap<u64, Vec<u8>>,
+    last_number: u64,
+    /// A request's number.
+    crowded_until: u64,
+    /// The requests in flight, each with its reply once that has come.
+    replies: BTreeMap<u64, Option<Vec<u8>>>,
     is_receiving: bool,
-    /// Waking nobody would still be a system call.
-    sleepers: usize,
+    /// The threads that leave receiving to another, by their requests.
+    sleepers: BTreeMap<u64, Thread>,
+    /// Once a message is lost, no later one can be trusted.
     loss: Option<DeviceError>,
 }
 
-fn lost(cause: io::Error) -> DeviceError {
+impl Inbox {
+    fn file(&mut self, message: Vec<u8>) -> Result<()> {
+        let (number, _) = protocol::open::<u64>(&message)?;
+        let slot = self.replies.get_mut(&number).filter(|slot| slot.is_none());
+        *slot.ok_or_else(|| damaged("it answers no request"))? = Some(message);
+        self.sleepers.remove(&number).iter().for_each(Thread::unpark);
+        Ok(())
+    }
+}
+
+pub(crate) fn lost(cause: io::Error) -> DeviceError {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     DeviceError::Failed(match cause.kind() {
         UnexpectedEof | BrokenPipe | ConnectionReset => "its worker process has ended".into(),
@@ -45,9 +55,7 @@ fn lost(cause: io::Error) -> DeviceError {
 impl Connection {
     /// Refuses a worker of another version.
     pub fn open(transport: Box<dyn Transport>) -> Result<Arc<Self>> {
-        let (inbox, arrived, in_flight, crowded_until) = Default::default();
-        let next_number = AtomicU64::new(UNANSWERED + 1);
-        let connection = Self { transport, next_number, in_flight, crowded_until, inbox, arrived };
+        let connection = Self { transport, inbox: Mutex::default() };
         match connection.call::<String>(Request::Version, Vec::new())?.0 {
             version if version == VERSION => Ok(Arc::new(connection)),
             version => Err(DeviceError::Failed(format!(
@@ -70,7 +78,7 @@ impl Connection {
 
     /// As `ask_extension`, without waiting. The worker is done with it before it takes a later request.
     pub fn tell_extension(&self, news: Vec<u8>) -> Result<()> {
-        self.send(UNANSWERED, Request::Extension, news)
+        self.tell(Request::Extension, news)
     }
 
     pub(crate) fn network(&self) -> Option<&dyn Network> {
@@ -85,24 +93,33 @@ impl Connection {
         self.finish(self.start(request, payload)?)
     }
 
-    pub(crate) fn send(&self, number: u64, request: Request, payload: Vec<u8>) -> Result<()> {
-        let header = Header { number, request, is_alone: number >= self.crowded_until.load(Relaxed) };
-        self.transport.send(&protocol::seal(payload, &header)).map_err(lost)
+    pub(crate) fn tell(&self, request: Request, payload: Vec<u8>) -> Result<()> {
+        self.send(&Header { number: UNANSWERED, request, is_alone: true }, payload)
+    }
+
+    fn send(&self, header: &Header, payload: Vec<u8>) -> Result<()> {
+        let sent = self.transport.send(&protocol::seal(payload, header));
+        sent.map_err(|cause| self.inbox.lock().unwrap().loss.get_or_insert(lost(cause)).clone())
     }
 
     /// Gives the number to pass to `finish`.
     pub(crate) fn start(&self, request: Request, payload: Vec<u8>) -> Result<u64> {
-        let number = self.next_number.fetch_add(1, Relaxed);
-        if self.in_flight.fetch_add(1, Relaxed) > 0 {
-            self.crowded_until.store(number + CROWDED_FOR, Relaxed);
+        let mut inbox = self.inbox.lock().unwrap();
+        inbox.loss.clone().map_or(Ok(()), Err)?;
+        inbox.last_number += 1;
+        let number = inbox.last_number;
+        if !inbox.replies.is_empty() {
+            inbox.crowded_until = number + CROWDED_FOR;
         }
-        self.send(number, request, payload).map(|()| number)
+        inbox.replies.insert(number, None);
+        let is_alone = number >= inbox.crowded_until;
+        drop(inbox);
+        self.send(&Header { number, request, is_alone }, payload).map(|()| number)
     }
 
     /// Gives the reply's value and its payload.
     pub(crate) fn finish<T: DeserializeOwned>(&self, number: u64) -> Result<(T, Vec<u8>)> {
         let mut message = self.wait(number)?;
-        self.in_flight.fetch_sub(1, Relaxed);
         let ((_, outcome), payload) = protocol::open::<(u64, Result<T>)>(&message)?;
         message.truncate(payload.len());
         Ok((outcome?, message))
@@ -111,27 +128,29 @@ impl Connection {
     fn wait(&self, number: u64) -> Result<Vec<u8>> {
         let mut inbox = self.inbox.lock().unwrap();
         loop {
-            if let Some(outcome) = inbox.replies.remove(&number).map(Ok).or(inbox.loss.clone().map(Err)) {
+            let reply = inbox.replies.get_mut(&number).and_then(Option::take);
+            if let Some(outcome) = reply.map(Ok).or_else(|| inbox.loss.clone().map(Err)) {
+                inbox.replies.remove(&number);
+                if !inbox.is_receiving {
+                    inbox.sleepers.pop_last().iter().for_each(|(_, successor)| successor.unpark());
+                }
                 return outcome;
             }
             if std::mem::replace(&mut inbox.is_receiving, true) {
-                inbox.sleepers += 1;
-                inbox = self.arrived.wait(inbox).unwrap();
-                inbox.sleepers -= 1;
+                inbox.sleepers.insert(number, thread::current());
+                drop(inbox);
+                thread::park();
+                inbox = self.inbox.lock().unwrap();
+                inbox.sleepers.remove(&number);
                 continue;
             }
             drop(inbox);
             let mut message = Vec::new();
             let received = self.transport.receive(&mut message).map_err(lost);
-            let owner = received.and_then(|()| Ok(protocol::open::<u64>(&message)?.0));
             inbox = self.inbox.lock().unwrap();
             inbox.is_receiving = false;
-            match owner {
-                Ok(owner) => drop(inbox.replies.insert(owner, message)),
-                Err(loss) => inbox.loss = Some(loss),
-            }
-            if inbox.sleepers > 0 {
-                self.arrived.notify_all();
+            if let Err(loss) = received.and_then(|()| inbox.file(message)) {
+                inbox.loss.get_or_insert(loss);
             }
         }
     }

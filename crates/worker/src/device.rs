@@ -11,7 +11,7 @@ use outboard_device::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{Call, Request, UNANSWERED};
+use crate::protocol::{Call, Request};
 use crate::{Connection, batches};
 
 #[derive(Clone)]
@@ -87,7 +87,7 @@ impl RemoteDevice {
 
     /// If the worker is gone, the next call that waits for it says so.
     fn tell(&self, call: Call) {
-        let _ = self.connection().send(UNANSWERED, Request::Device(self.site.index, call), Vec::new());
+        let _ = self.connection().tell(Request::Device(self.site.index, call), Vec::new());
     }
 }
 

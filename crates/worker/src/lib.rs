@@ -22,4 +22,4 @@ pub use device::RemoteDevice;
 pub use prompt::serve_promptly;
 pub use protocol::{PIECE, VERSION};
 pub use serve::{Extension, serve};
-pub use transport::{Channel, Network, Socket, Transport};
+pub use transport::{Channel, Network, Socket, Transport, make_room};

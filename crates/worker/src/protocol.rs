@@ -21,6 +21,9 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The most bytes that one message of a batch copies in or out.
 pub const PIECE: usize = 1 << 20;
 
+/// Only an image comes near it.
+pub const LONGEST_MESSAGE: usize = 16 << 30;
+
 /// Room for most headers.
 pub const USUAL_HEADER: usize = 256;
 

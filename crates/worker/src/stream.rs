@@ -1,10 +1,12 @@
 //! Large copies, which travel beside the messages and straight between the two memories.
 
+use std::io;
 use std::sync::{Mutex, mpsc};
 
 use outboard_device::{Batch, Device, Result, Route, Shape};
 use serde::{Deserialize, Serialize};
 
+use crate::connection::lost;
 use crate::protocol::Layout;
 use crate::{Channel, Network};
 
@@ -22,7 +24,7 @@ pub struct Stream {
     is_source: bool,
     address: u64,
     layout: Layout,
-    piece: usize,
+    is_staged: bool,
 }
 
 /// One side of a copy.
@@ -62,7 +64,7 @@ impl Stream {
             is_source,
             address: own.address,
             layout: Layout::of(shape),
-            piece: if is_staged { STAGED_PIECE } else { DIRECT_PIECE },
+            is_staged,
         })
     }
 
@@ -71,27 +73,29 @@ impl Stream {
     /// # Safety
     /// The address is valid over its side of the shape, on the device or without one in this process.
     pub unsafe fn run(&self, network: &dyn Network, device: Option<&dyn Device>) -> Result<()> {
-        let (shape, mut pieces) = (self.layout.shape()?, Vec::new());
+        let shape = self.layout.shape()?;
         let own_half = |shape: &Shape| {
             let (gather, scatter) = shape.through_buffer();
             let half = if self.is_source { gather } else { scatter };
             Shape::new(half.run(), half.dimensions().iter().copied()).expect("no larger than the whole")
         };
-        shape.try_for_each_piece(self.piece.max(1), &mut |to, from, piece| {
-            pieces.push((self.address + if self.is_source { from } else { to } as u64, own_half(piece)));
-            Result::Ok(())
-        })?;
+        let longest = if self.is_staged { STAGED_PIECE } else { DIRECT_PIECE };
+        let pieces = |visit: &mut dyn FnMut(&Piece) -> io::Result<()>| {
+            shape.try_for_each_piece(longest, &mut |to, from, piece| {
+                let offset = if self.is_source { from } else { to };
+                visit(&(self.address.wrapping_add(offset as u64), own_half(piece)))
+            })
+        };
         // SAFETY: it is given only memory that holds the piece.
         let exchange = |(_, shape): &Piece, memory: *mut u8| unsafe {
             if self.is_source {
-                network.send_piece(self.channel, memory, shape.bytes());
+                network.send_piece(self.channel, memory, shape.bytes())
             } else {
-                network.receive_piece(self.channel, memory, shape.bytes());
+                network.receive_piece(self.channel, memory, shape.bytes())
             }
         };
         if device.is_none() && own_half(&shape).dimensions().is_empty() {
-            pieces.iter().for_each(|piece| exchange(piece, piece.0 as _));
-            return Ok(());
+            return pieces(&mut |piece| exchange(piece, piece.0 as _)).map_err(lost);
         }
         let mut outcome = Ok(());
         let copy = |piece: &Piece, buffer: *mut u8| {
@@ -99,13 +103,14 @@ impl Stream {
                 // SAFETY: the buffer holds the piece, and the caller vouches for the other side.
                 outcome = unsafe { self.copy(device, piece, buffer) };
             }
+            Ok(())
         };
-        if self.is_source {
-            overlap(&pieces, copy, exchange)
+        let moved = if self.is_source {
+            overlap(&pieces, shape.bytes(), longest, copy, exchange)
         } else {
-            overlap(&pieces, exchange, copy)
-        }
-        outcome
+            overlap(&pieces, shape.bytes(), longest, exchange, copy)
+        };
+        moved.map_err(lost).and(outcome)
     }
 
     unsafe fn copy(&self, device: Option<&dyn Device>, (own, shape): &Piece, buffer: *mut u8) -> Result<()> {
@@ -128,30 +133,42 @@ impl Stream {
 /// Where it is on this side, and how it goes to or from a packed buffer.
 type Piece = (u64, Shape);
 
+/// Visits each piece, until a visit fails.
+type Pieces<'a> = &'a (dyn Fn(&mut dyn FnMut(&Piece) -> io::Result<()>) -> io::Result<()> + Sync);
+
 /// Passes the pieces through two buffers, so that one is filled while the other is drained.
 fn overlap(
-    pieces: &[Piece],
-    mut fill: impl FnMut(&Piece, *mut u8) + Send,
-    mut drain: impl FnMut(&Piece, *mut u8),
-) {
-    let room = pieces.iter().map(|(_, shape)| shape.bytes()).max().unwrap_or(0);
-    let mut first = Vec::<u8>::with_capacity(room);
-    if let [only] = pieces {
-        fill(only, first.as_mut_ptr());
-        return drain(only, first.as_mut_ptr());
-    }
-    let ((emptied, empty), (filled, full)) = (mpsc::channel(), mpsc::channel());
-    std::thread::scope(|scope| {
-        scope.spawn(move || {
-            let buffers = [first, Vec::with_capacity(room)].into_iter().chain(empty);
-            for (piece, mut buffer) in pieces.iter().zip(buffers) {
-                fill(piece, buffer.as_mut_ptr());
-                let _ = filled.send(buffer);
-            }
-        });
-        for (piece, mut buffer) in pieces.iter().zip(full) {
-            drain(piece, buffer.as_mut_ptr());
-            let _ = emptied.send(buffer);
-        }
-    });
+    pieces: Pieces,
+    bytes: usize,
+    longest: usize,
+    mut fill: impl FnMut(&Piece, *mut u8) -> io::Result<()> + Send,
+    mut drain: impl FnMut(&Piece, *mut u8) -> io::Result<()>,
+) -> io::Result<()> {
+    // Zeroed, since a buffer is sent even if the device has failed to fill it.
+    let buffer = || vec![0u8; bytes.min(longest)];
+    let mut two_threads = || {
+        let ((emptied, empty), (filled, full)) = (mpsc::channel(), mpsc::channel());
+        let fill = &mut fill;
+        let filler = move || {
+            let mut buffers = [buffer(), buffer()].into_iter().chain(empty);
+            pieces(&mut |piece| {
+                let mut buffer = buffers.next().ok_or(io::ErrorKind::BrokenPipe)?;
+                fill(piece, buffer.as_mut_ptr())?;
+                filled.send((piece.clone(), buffer)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+            })
+        };
+        std::thread::scope(|scope| {
+            let filler = std::thread::Builder::new().spawn_scoped(scope, filler).ok()?;
+            let drained = full.into_iter().try_for_each(|(piece, mut buffer): (Piece, Vec<u8>)| {
+                drain(&piece, buffer.as_mut_ptr()).map(|()| _ = emptied.send(buffer))
+            });
+            drop(emptied);
+            Some(drained.and(filler.join().expect("it does not panic")))
+        })
+    };
+    // The other end is waiting, so the copy goes on even if no thread can be had.
+    (bytes > longest).then(&mut two_threads).flatten().unwrap_or_else(|| {
+        let mut only = buffer();
+        pieces(&mut |piece| fill(piece, only.as_mut_ptr()).and_then(|()| drain(piece, only.as_mut_ptr())))
+    })
 }

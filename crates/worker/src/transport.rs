@@ -2,13 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-/// Delivers whole messages, in the order in which the calls of `send` returned.
+use crate::protocol::{LONGEST_MESSAGE, damaged};
+
+/// Delivers whole messages, in the order in which the calls of `send` returned. If a `send` fails, so does
+/// `receive` at both ends, so that neither waits for what was lost.
 pub trait Transport: Send + Sync {
     /// Threads may call it at once, and while another is in `receive`.
     fn send(&self, message: &[u8]) -> io::Result<()>;
@@ -34,11 +38,11 @@ pub trait Network: Send + Sync {
     ///
     /// # Safety
     /// The memory is readable.
-    unsafe fn send_piece(&self, to: Channel, memory: *const u8, bytes: usize);
+    unsafe fn send_piece(&self, to: Channel, memory: *const u8, bytes: usize) -> io::Result<()>;
 
     /// # Safety
     /// The memory is writable.
-    unsafe fn receive_piece(&self, from: Channel, memory: *mut u8, bytes: usize);
+    unsafe fn receive_piece(&self, from: Channel, memory: *mut u8, bytes: usize) -> io::Result<()>;
 }
 
 /// A way to any member of a network, beside the messages.
@@ -87,15 +91,24 @@ impl Transport for Socket {
         let (first, rest) = message.split_at(message.len().min(JOINED));
         let first = [&message.len().to_le_bytes(), first].concat();
         let mut writer = self.writer.lock().unwrap();
-        writer.write_all(&first)?;
-        writer.write_all(rest)
+        let sent = writer.write_all(&first).and_then(|()| writer.write_all(rest));
+        sent.inspect_err(|_| _ = writer.0.shutdown(Shutdown::Both))
     }
 
     fn receive(&self, message: &mut Vec<u8>) -> io::Result<()> {
         let mut reader = self.reader.lock().unwrap();
         let mut length = [0; size_of::<usize>()];
         reader.read_exact(&mut length)?;
-        message.resize(usize::from_le_bytes(length), 0);
+        make_room(message, usize::from_le_bytes(length))?;
         reader.read_exact(message)
     }
+}
+
+/// Sizes a buffer for a message whose length the other end has announced.
+pub fn make_room(message: &mut Vec<u8>, bytes: usize) -> io::Result<()> {
+    if bytes > LONGEST_MESSAGE {
+        return Err(io::Error::other(damaged(format_args!("it claims to have {bytes} bytes"))));
+    }
+    message.resize(bytes, 0);
+    Ok(())
 }

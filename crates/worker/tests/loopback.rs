@@ -1,6 +1,6 @@
 //! The protocol between two threads, with the CPU device at the far end.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -110,4 +110,20 @@ fn errors_and_the_workers_end_reach_the_caller() {
         device.allocate(MemoryKind::Device, 8).unwrap_err().to_string(),
         "its worker process has ended"
     );
+}
+
+/// What opening a connection says when the other end has sent these bytes, and stays.
+fn greeted_with(bytes: &[u8]) -> String {
+    let (near, mut far) = UnixStream::pair().unwrap();
+    far.write_all(bytes).unwrap();
+    Connection::open(Box::new(Socket::new(near).unwrap())).err().unwrap().to_string()
+}
+
+#[test]
+fn a_damaged_reply_is_an_error_and_no_hang() {
+    assert!(
+        greeted_with(b"not a length").ends_with("is damaged: it claims to have 7308251896843890542 bytes")
+    );
+    let to_request_9 = [&7usize.to_le_bytes()[..], &[9, 0, 0], &3u32.to_le_bytes()].concat();
+    assert!(greeted_with(&to_request_9).ends_with("is damaged: it answers no request"));
 }
