@@ -10,12 +10,14 @@ mod batch;
 mod binding;
 pub mod cpu;
 pub mod cuda;
+mod exit;
 pub mod hsa;
 pub mod image;
 mod milestone;
 mod native;
 mod shape;
 mod staging;
+pub mod sync;
 
 use std::ffi::CStr;
 use std::ops::Range;
@@ -235,6 +237,9 @@ pub trait Device: Send + Sync {
 
     /// Starts a batch, whose operations take effect in order. No ticket means that it is complete.
     ///
+    /// After an error none of it is still under way. A local GPU says [`DeviceError::OutOfMemory`] only of
+    /// a batch whose kernel has not started, and which can therefore be tried again.
+    ///
     /// # Safety
     /// Every range in the batch is valid, and stays so until the batch is complete.
     unsafe fn submit(&self, batch: &Batch) -> Result<Option<Ticket>>;
@@ -272,6 +277,12 @@ pub struct Unavailable {
 pub trait Backend: Send + Sync {
     /// Whether an image is for this family. It opens no driver.
     fn serves(&self, target: &image::Target) -> bool;
+
+    /// Opens a driver that will shut down in an exit handler of its own. Only the handlers that are
+    /// registered after this can use it. True if this is the call that opened it.
+    fn open(&self) -> bool {
+        false
+    }
 
     /// Opens the driver and lists its devices. Threads may call it at once; one result is kept.
     fn start(&self) -> Vec<std::result::Result<Box<dyn Device>, Unavailable>>;

@@ -1,7 +1,9 @@
 //! Progress that one thread can wait for in another's work.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
+
+use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::sync::spin_loop;
 
 /// A counter that only rises. It has its own cache line, since its owner writes it often.
 #[derive(Debug, Default)]
@@ -45,7 +47,7 @@ impl Milestone {
         for attempt in 0u64.. {
             match attempt {
                 _ if self.is_reached() => return,
-                0..64 => std::hint::spin_loop(),
+                0..64 => spin_loop(),
                 64..256 => std::thread::yield_now(),
                 _ => std::thread::sleep(Duration::from_micros(50)),
             }

@@ -22,6 +22,7 @@ pub mod interop;
 mod item;
 mod launch;
 mod library;
+#[cfg_attr(feature = "loom", path = "lock/loom.rs")]
 mod lock;
 mod mail;
 mod mapping;
@@ -52,7 +53,7 @@ pub use observe::{IS_OBSERVED, caller, is_observed, now, set_caller};
 pub use rank::{path_for_rank, with_mark};
 pub use routines::Pause;
 pub use runtime::{Policy, Runtime};
-pub use settings::{Settings, switch};
+pub use settings::{Launcher, Settings, launched, switch};
 pub use source::{Location, SourceText, Variable};
 pub use workspace::Workspace;
 

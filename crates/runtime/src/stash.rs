@@ -3,10 +3,9 @@
 //! A stashed block stays allocated as far as the device's memory knows. Its state is in a word that
 //! both its thread and, under the lock, any other can reach.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-
 use outboard_device::DeviceAddress;
+use outboard_device::sync::atomic::AtomicU64;
+use outboard_device::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::pool::{PoolLimits, class_of};
 
@@ -52,7 +51,7 @@ fn hash(address: DeviceAddress) -> usize {
 impl Stash {
     pub fn new(limits: PoolLimits) -> Self {
         Self {
-            words: Box::leak(Box::new([const { AtomicU64::new(0) }; CLASSES * WAYS])),
+            words: Box::leak(Box::new(std::array::from_fn(|_| AtomicU64::new(0)))),
             hints: [0; 256],
             ways: [(0, 0); CLASSES],
             spare_bytes: MOST_BYTES.min(limits.idle_bytes / 32),

@@ -6,14 +6,14 @@
 //!
 //! The counts that such a kernel owes matter only when one is about to reach zero. The table then
 //! recalls its loans: it moves the epoch, and adds the counts of every running slot. Both sides
-//! write first and read second, in sequential consistency, so at least one sees the other.
+//! write first and read second, with a fence between, so at least one sees the other.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 use foldhash::HashMap;
+use outboard_device::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use outboard_device::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, fence};
 
 use super::plan::{Found, Plan};
 use super::repeat::{Repeat, Repeats};
@@ -203,11 +203,12 @@ impl Loans {
     #[inline]
     fn start(&mut self, borrowed: usize) -> bool {
         self.slot.len.store(borrowed, Relaxed);
-        self.slot.state.store(BORROWING, SeqCst);
-        if self.epochs.recalls.0.load(SeqCst) + 1 == self.epoch {
+        self.slot.state.store(BORROWING, Release);
+        fence(SeqCst);
+        if self.epochs.recalls.0.load(Relaxed) + 1 == self.epoch {
             return true;
         }
-        if self.slot.state.swap(IDLE, SeqCst) == COUNTED {
+        if self.slot.state.swap(IDLE, AcqRel) == COUNTED {
             self.overpaid = self.slot.distinct_entries();
         }
         false
@@ -227,13 +228,13 @@ impl Loans {
     /// Ends the kernel that `borrow` or [`Table::lend`] started.
     #[inline]
     pub fn end(&mut self) -> Repayment {
-        if self.slot.state.swap(IDLE, SeqCst) == BORROWING { Repayment::Nothing } else { Repayment::Release }
+        if self.slot.state.swap(IDLE, AcqRel) == BORROWING { Repayment::Nothing } else { Repayment::Release }
     }
 }
 
 impl Table {
     pub fn new_borrower(&mut self) -> Loans {
-        let entries = [const { AtomicU64::new(0) }; MOST_BORROWED];
+        let entries = std::array::from_fn(|_| AtomicU64::new(0));
         let slot = Arc::new(Slot { state: AtomicU8::new(IDLE), len: AtomicUsize::new(0), entries });
         self.lender.slots.push(Arc::clone(&slot));
         let epochs = Arc::clone(&self.lender.epochs);
@@ -318,12 +319,13 @@ impl Table {
     /// Ends all loans. Afterwards the counts are true, and no thread starts on what it remembers.
     #[cold]
     pub(super) fn recall_loans(&mut self) {
-        self.lender.epochs.recalls.0.fetch_add(1, SeqCst);
+        self.lender.epochs.recalls.advance();
+        fence(SeqCst);
         for index in 0..self.lender.slots.len() {
             let slot = &self.lender.slots[index];
             // A slot that this finds borrowing stays as it is until its owner has had the lock.
-            if slot.state.load(SeqCst) == BORROWING
-                && slot.state.compare_exchange(BORROWING, COUNTED, SeqCst, SeqCst).is_ok()
+            if slot.state.load(Acquire) == BORROWING
+                && slot.state.compare_exchange(BORROWING, COUNTED, AcqRel, Acquire).is_ok()
             {
                 for id in slot.distinct_entries() {
                     self.live_mut(id).into_iter().for_each(|entry| entry.count += 1);
@@ -333,6 +335,6 @@ impl Table {
     }
 
     pub fn is_kernel_running(&self) -> bool {
-        self.lender.slots.iter().any(|slot| slot.state.load(SeqCst) != IDLE)
+        self.lender.slots.iter().any(|slot| slot.state.load(Acquire) != IDLE)
     }
 }
