@@ -1,13 +1,10 @@
 //! What becomes of an error at the C boundary.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
-
 use outboard_runtime::event::{Activity, Kind};
 use outboard_runtime::report::{self, Origin};
 use outboard_runtime::{Clauses, Context, Error, Place, Result, SourceText, is_observed};
 
-use crate::{RUNTIME, host_module, runtime};
+use crate::{RUNTIME, ending, host_module, runtime};
 
 /// Prints an error and gives its text. Routines and flang's constructs do not pass their source line.
 #[cold]
@@ -17,30 +14,19 @@ fn tell(origin: Origin, device: Option<&Context>, error: &Error) -> String {
         Origin::Construct(_) => host_module::calling_line(),
         Origin::Routine(name) => host_module::calling_line().map(|line| format!("{line}: {name}")),
     };
-    let origin = place.as_deref().map_or(origin, Origin::Routine);
-    report::error(origin, device, error);
-    report::describe(origin, device, error)
+    let text = report::describe(place.as_deref().map_or(origin, Origin::Routine), device, error);
+    report::message("error", &text);
+    text
 }
 
 /// Reports an error and ends the program, as a construct has no way to fail.
 #[cold]
 pub fn fatal(origin: Origin, device: Option<&Context>, error: &Error) -> ! {
-    static ENDING: AtomicBool = AtomicBool::new(false);
-    let abort_soon = || {
-        std::thread::sleep(Duration::from_secs(2));
-        std::process::abort()
-    };
-    // Other threads tend to meet the same error.
-    if ENDING.swap(true, Ordering::Relaxed) {
-        abort_soon();
-    }
-    let message = tell(origin, device, error);
-    // What the program has printed should not be lost, but a stream may be locked for good.
-    let _ = std::thread::Builder::new().spawn(abort_soon);
-    RUNTIME.get().inspect(|runtime| runtime.fail_observers(&message));
-    // SAFETY: a null stream means all of them.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-    std::process::abort()
+    ending::after(|| {
+        let message = tell(origin, device, error);
+        ending::hurry();
+        RUNTIME.get().inspect(|runtime| runtime.fail_observers(&message));
+    })
 }
 
 /// A call of one of OpenMP's routines.

@@ -7,7 +7,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::{self, null_mut};
 use std::sync::Mutex;
 
+use outboard_device::ALLOCATION_ALIGNMENT;
 use outboard_device::cpu::pages::{self, HUGE_PAGE};
+
+use crate::ending;
 
 /// Less than this goes to `malloc`, so that a small program never touches a huge page.
 const SMALLEST_SHARING: usize = 96 << 10;
@@ -71,16 +74,27 @@ unsafe fn free_large(address: usize, bytes: usize) {
     }
 }
 
+/// The CPU device copes with a refusal, and its memory is told by its alignment. Anything else would end
+/// in Rust's own abort, which loses the program's buffered output.
+#[inline]
+fn granted(pointer: *mut u8, layout: Layout) -> *mut u8 {
+    if pointer.is_null() && layout.align() != ALLOCATION_ALIGNMENT {
+        ending::out_of_memory(layout.size());
+    }
+    pointer
+}
+
 // SAFETY: a layout always leads to the same one of the three sources, each of which honours it.
 unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if is_small(layout) {
+        let pointer = if is_small(layout) {
             // SAFETY: passed on from the caller.
             unsafe { System.alloc(layout) }
         } else {
             allocate_large(layout.size()).map_or(null_mut(), ptr::with_exposed_provenance_mut)
-        }
+        };
+        granted(pointer, layout)
     }
 
     unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
@@ -88,13 +102,13 @@ unsafe impl GlobalAlloc for Heap {
         unsafe {
             let new = Layout::from_size_align_unchecked(bytes, layout.align());
             if is_small(layout) && is_small(new) {
-                return System.realloc(pointer, layout, bytes);
+                return granted(System.realloc(pointer, layout, bytes), new);
             }
             if !is_small(layout) && (SMALLEST_ALONE..bytes).contains(&layout.size()) {
                 let [old_bytes, new_bytes] =
                     [layout.size(), bytes].map(|size| size.next_multiple_of(HUGE_PAGE));
-                return pages::grow(pointer as usize, old_bytes, new_bytes)
-                    .map_or(null_mut(), ptr::with_exposed_provenance_mut);
+                let grown = pages::grow(pointer as usize, old_bytes, new_bytes);
+                return granted(grown.map_or(null_mut(), ptr::with_exposed_provenance_mut), new);
             }
             let moved = self.alloc(new);
             if !moved.is_null() {

@@ -8,6 +8,7 @@ mod callers;
 mod check;
 mod constructs;
 mod control;
+mod ending;
 mod failure;
 mod heap;
 mod host_module;
@@ -60,6 +61,7 @@ struct Setup {
 
 #[cold]
 fn start() -> Runtime {
+    ending::explain_panics();
     let settings = Settings::from_environment();
     let mut setup = Setup { backends: backends(&settings), settings, observers: Vec::new() };
     if let Some(tracer) = Tracer::new(&setup.settings, host_module::find_file) {

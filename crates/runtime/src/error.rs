@@ -10,7 +10,7 @@ use crate::source::SourceText;
 
 pub type Result<T> = std::result::Result<T, Box<Error>>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error(
         "{0} is required by a 'present' modifier, but is not on the device\n\
@@ -99,7 +99,7 @@ impl From<DeviceError> for Box<Error> {
 }
 
 /// Host data, as a message names it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Data {
     pub name: Option<String>,
     pub range: Range<usize>,

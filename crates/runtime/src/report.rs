@@ -11,6 +11,7 @@ use crate::source::SourceText;
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
     Construct(SourceText),
+    /// A routine's name, or any other words for the place.
     Routine(&'a str),
 }
 
@@ -18,7 +19,7 @@ pub(crate) fn print(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
-fn message(level: &str, text: impl Display) {
+pub fn message(level: &str, text: impl Display) {
     print(&format!("outboard: {level}: {}\n", text.to_string().replace('\n', "\n  ")));
 }
 

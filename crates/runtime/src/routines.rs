@@ -14,7 +14,7 @@ use crate::runtime::Runtime;
 use crate::source::SourceText;
 use crate::workspace::Workspace;
 
-/// The most host memory that a contiguous copy between unconnected devices takes.
+/// The most host memory that a copy between unconnected devices takes.
 const RELAY_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,21 +76,16 @@ impl Runtime {
         from: (Place, u64),
         shape: &Shape,
     ) -> Result<()> {
-        let total = shape.bytes();
-        let piece = if shape.dimensions().is_empty() { total.clamp(1, RELAY_BYTES) } else { total };
-        let mut buffer: Vec<u8> = Vec::new();
-        buffer.try_reserve_exact(piece).map_err(|_| Error::OutOfMemory { bytes: piece, item: None })?;
+        let mut buffer: Vec<u8> = Vec::with_capacity(shape.bytes().min(RELAY_BYTES));
         let on_host = (Place::Host, buffer.as_mut_ptr() as u64);
-        for at in (0..total).step_by(piece) {
-            let part = if piece == total { shape.clone() } else { Shape::contiguous(piece.min(total - at)) };
-            let (gather, scatter) = part.through_buffer();
-            // SAFETY: the buffer holds the part, which lies within what the caller vouches for.
+        shape.try_for_each_piece(RELAY_BYTES, &mut |to_offset, from_offset, piece| {
+            let (gather, scatter) = piece.through_buffer();
+            // SAFETY: the buffer holds the piece, which lies within what the caller vouches for.
             unsafe {
-                self.copy(workspace, on_host, (from.0, from.1 + at as u64), gather)?;
-                self.copy(workspace, (to.0, to.1 + at as u64), on_host, scatter)?;
+                self.copy(workspace, on_host, (from.0, from.1 + from_offset as u64), gather)?;
+                self.copy(workspace, (to.0, to.1 + to_offset as u64), on_host, scatter)
             }
-        }
-        Ok(())
+        })
     }
 
     /// # Safety
