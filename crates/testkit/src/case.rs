@@ -1,15 +1,13 @@
 //! Programs that check themselves. One passes by exiting with 0, unless its header lines say otherwise.
 //! `docs/contributing.md` lists them.
 
-use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use regex::RegexBuilder;
 
-use crate::{Compiler, succeed};
+use crate::{Compiler, Runner, succeed};
 
 const TIMED_OUT: i32 = 124;
 
@@ -17,15 +15,6 @@ const TIMED_OUT: i32 = 124;
 pub struct Case {
     pub source: PathBuf,
     text: String,
-}
-
-/// How to start a built case.
-#[derive(Clone, Debug, Default)]
-pub struct Runner {
-    /// The words before the program's name.
-    pub prefix: Vec<OsString>,
-    pub environment: Vec<(String, OsString)>,
-    pub seconds: u32,
 }
 
 impl Case {
@@ -120,13 +109,8 @@ impl Case {
         argument: Option<&str>,
         fails: Option<&str>,
     ) -> Result<()> {
-        let mut command = Command::new("timeout");
-        command
-            .args(["-k", "1", &runner.seconds.to_string()])
-            .args(&runner.prefix)
-            .arg("./case")
-            .args(argument);
-        command.env("OMP_TARGET_OFFLOAD", "mandatory").envs(runner.environment.iter().cloned());
+        let mut command = runner.command();
+        command.arg("./case").args(argument);
         command.envs(self.words("ENV").iter().filter_map(|pair| pair.split_once('=')));
         let output = command.current_dir(folder).output()?;
         let said = String::from_utf8_lossy(&output.stderr);

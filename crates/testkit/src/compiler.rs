@@ -98,7 +98,8 @@ impl Compiler {
         if source.extension().is_some_and(|extension| extension == "cpp") {
             command.arg("--driver-mode=g++");
         }
-        command.args(&self.flags).arg(source);
+        // Or the linker reads all of libLLVM, which LLVM's runtime needs, and a build takes twice as long.
+        command.args(&self.flags).arg("-Wl,--allow-shlib-undefined").arg(source);
         command
     }
 }

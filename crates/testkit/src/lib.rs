@@ -5,13 +5,15 @@ mod compiler;
 pub mod cuda;
 pub mod hsa;
 pub mod mpi;
+mod runner;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use anyhow::{Context, Result, ensure};
-pub use case::{Case, Runner};
+pub use case::Case;
 pub use compiler::Compiler;
+pub use runner::Runner;
 
 /// The root of the checkout.
 pub fn workspace() -> PathBuf {

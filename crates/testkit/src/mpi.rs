@@ -67,13 +67,3 @@ impl Mpi {
         Runner { prefix, environment: self.environment(medium), seconds: 120 }
     }
 }
-
-impl Runner {
-    /// The caller adds the program and its arguments.
-    pub fn command(&self) -> Command {
-        let mut command = Command::new("timeout");
-        command.args(["-k", "1", &self.seconds.to_string()]).args(&self.prefix);
-        command.env("OMP_TARGET_OFFLOAD", "mandatory").envs(self.environment.iter().cloned());
-        command
-    }
-}
