@@ -39,7 +39,7 @@ enum Task {
     /// Build the bundle that checks and times Outboard on a machine with an NVIDIA or AMD GPU.
     GpuBundle(gpu_check::pack::Options),
     /// Leave a Debian package and a relocatable archive in dist/.
-    Package,
+    Package(package::Options),
     /// Time Fortran beside C on the CPU device.
     BenchFortran,
     /// Time remote devices beside bare MPI.
@@ -149,7 +149,7 @@ fn main() -> Result<()> {
         Task::Simulate { driver, command } => simulate(driver, &command),
         Task::CudaFlags { sm } => print_cuda_flags(&sm),
         Task::GpuBundle(options) => gpu_check::pack::pack(&options),
-        Task::Package => package::build(),
+        Task::Package(options) => package::build(options),
         Task::BenchRemote(options) => bench_remote::run(options),
         Task::BenchFortran => bench_fortran::run(),
         Task::GpuCheck(options) => gpu_check::run::run(&options),

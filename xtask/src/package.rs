@@ -1,7 +1,7 @@
 //! Builds the Debian package and the relocatable archive.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -10,6 +10,13 @@ use outboard_testkit::{succeed, workspace};
 use crate::{outboard, run, setup};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Package this command, and build none.
+    #[arg(long, value_name = "PATH")]
+    outboard: Option<PathBuf>,
+}
 
 fn lay_out(command: &Path, prefix: &Path) -> Result<()> {
     run(Command::new(command).arg("install").arg(prefix))?;
@@ -32,9 +39,10 @@ fn dependencies(root: &Path) -> Result<String> {
     Ok(String::from_utf8(said)?.trim().split_once('=').context("dpkg-shlibdeps named nothing")?.1.into())
 }
 
-pub fn build() -> Result<()> {
+pub fn build(options: Options) -> Result<()> {
     setup::install(&["dpkg-dev", "xz-utils"])?;
-    let (command, scratch, dist) = (outboard()?, tempfile::tempdir()?, workspace().join("dist"));
+    let (command, scratch, dist) =
+        (options.outboard.map_or_else(outboard, Ok)?, tempfile::tempdir()?, workspace().join("dist"));
     fs::create_dir_all(&dist)?;
 
     let name = format!("outboard-{VERSION}-x86_64-linux");

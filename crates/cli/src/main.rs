@@ -10,15 +10,16 @@ mod profile;
 mod record;
 mod remote;
 mod replay;
+mod reports;
 mod run;
 mod serve;
 mod worker;
 
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Context;
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// An OpenMP offload runtime that replaces LLVM's libomptarget.
 #[derive(Parser)]
@@ -63,35 +64,37 @@ enum Command {
     },
 }
 
-fn execute(command: Command) -> anyhow::Result<ExitCode> {
-    let output = match command {
-        Command::Run(program) => return program.run(),
-        Command::Flags(arguments) => return flags::execute(arguments),
-        Command::Check(arguments) => return check::execute(arguments),
-        Command::Profile(arguments) => return profile::execute(arguments),
-        Command::Record(arguments) => return record::execute(arguments),
-        Command::Replay(arguments) => return replay::execute(arguments),
-        Command::Serve => return serve::execute(),
-        Command::Doctor(arguments) => return doctor::execute(arguments),
-        Command::Install(arguments) => {
-            return install::execute(arguments, <Cli as clap::CommandFactory>::command());
+/// A reader that has gone is no error.
+fn print(output: impl AsRef<[u8]>) -> anyhow::Result<ExitCode> {
+    match io::stdout().write_all(output.as_ref()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the output")
         }
-        Command::Worker(arguments) => return worker::execute(arguments),
-        Command::Libdir => [libdir::unpacked()?.into_os_string().into_vec(), b"\n".into()].concat(),
-        Command::Devices { json, job } => match devices::list(json, job)? {
-            Some(list) => list.into(),
-            None => return Ok(ExitCode::FAILURE),
-        },
-    };
-    match io::stdout().write_all(&output) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(program) => program.run(),
+        Command::Flags(arguments) => flags::execute(arguments),
+        Command::Profile(arguments) => profile::execute(arguments),
+        Command::Check(arguments) => check::execute(arguments),
+        Command::Record(arguments) => record::execute(arguments),
+        Command::Replay(arguments) => replay::execute(arguments),
+        Command::Serve => serve::execute(),
+        Command::Doctor(arguments) => doctor::execute(arguments),
+        Command::Install(arguments) => install::execute(arguments, Cli::command()),
+        Command::Worker(arguments) => worker::execute(arguments),
+        Command::Libdir => print([libdir::for_linking()?.as_os_str().as_encoded_bytes(), b"\n"].concat()),
+        Command::Devices { json, job } => devices::list(json, job)?.map_or(Ok(ExitCode::FAILURE), print),
     }
 }
 
 fn main() -> ExitCode {
     execute(Cli::parse().command).unwrap_or_else(|error| {
-        eprintln!("outboard: error: {error:#}");
+        // A full or closed stream would make `eprintln` panic.
+        let _ = writeln!(io::stderr(), "outboard: error: {error:#}");
         ExitCode::FAILURE
     })
 }

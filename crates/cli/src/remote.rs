@@ -5,10 +5,8 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow};
 use outboard_mpi::{Job, Role, Ticket};
-use outboard_runtime::Settings;
+use outboard_runtime::{Settings, report};
 use tempfile::TempDir;
-
-const LIBRARY: &str = "OUTBOARD_MPI";
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Options {
@@ -26,20 +24,24 @@ fn indented(text: String) -> anyhow::Error {
 
 /// Gives nothing if another rank has told the user why the job cannot start.
 pub fn join(role: Role, settings: &Settings) -> Result<Option<&'static Job>> {
-    Job::join(role, settings.text(LIBRARY))
-        .map(Some)
-        .or_else(|fault| fault.map(indented).map_or(Ok(None), Err))
+    Job::join(role, settings).map(Some).or_else(|fault| fault.map(indented).map_or(Ok(None), Err))
 }
 
 /// A [`Ticket`] that a command may take.
 pub struct Offer {
     folder: TempDir,
+    settings: Settings,
 }
 
 impl Offer {
     pub fn new(options: Options, command: &mut Command) -> Result<Self> {
-        outboard_mpi::is_launched(std::env::var_os(LIBRARY).as_deref()).map_err(indented)?;
-        let offer = Self { folder: tempfile::tempdir().context("cannot make a temporary folder")? };
+        // The program warns of what is wrong with them.
+        let (settings, _) = Settings::parse(std::env::vars_os());
+        outboard_mpi::libraries(&settings).map_err(indented)?;
+        let folder = tempfile::Builder::new().prefix("outboard-remote-").tempdir();
+        let folder =
+            folder.context("cannot make a temporary folder; set TMPDIR to one that you can write to")?;
+        let offer = Self { folder, settings };
         Ticket { has_local_devices: options.with_local }.leave(&offer.path())?;
         command.env(Ticket::VARIABLE, std::path::absolute(offer.path())?);
         // SAFETY: one system call. A launcher may kill only the process that it started.
@@ -63,12 +65,8 @@ impl Offer {
         }
         drop(self.folder);
         if code == ExitCode::SUCCESS {
-            eprintln!(
-                "outboard: warning: no worker was used, since the program never loaded an offload runtime"
-            );
+            report::warn("no worker was used, since the program never loaded an offload runtime");
         }
-        Ok(join(Role::Program, &Settings::from_environment())?
-            .map(Job::leave)
-            .map_or(ExitCode::FAILURE, |()| code))
+        Ok(join(Role::Program, &self.settings)?.map(Job::leave).map_or(ExitCode::FAILURE, |()| code))
     }
 }

@@ -1,22 +1,36 @@
 //! Starts a program on Outboard.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{OsStr, OsString, c_int};
+use std::io::Write;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::Arc;
 use std::{env, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache, elf};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use outboard_runtime::report;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use crate::libdir;
 use crate::remote::{self, Offer};
 
-const ADVICE: &str = "set XDG_CACHE_HOME to a folder with a plainer name";
+const STOPPING: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// Batch systems send these to ask for a checkpoint.
+pub const ADVISORY: [c_int; 2] = [SIGUSR1, SIGUSR2];
+
+/// As under `nohup`. The program inherits that, unless this process has a handler.
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: the call only fills the record.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
 
 /// Whether the program has an old-style `RPATH`. That is searched before `LD_LIBRARY_PATH`, and often
 /// names LLVM's folder.
@@ -56,7 +70,9 @@ impl Program {
     /// A signal that is meant to stop the program leaves this process alive to report on it.
     pub fn supervise(&self, command: &mut Command) -> Result<ExitCode> {
         let offer = self.job.remote.then(|| Offer::new(self.job, command)).transpose()?;
-        let mut signals = SignalsInfo::<WithRawSiginfo>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGCHLD])?;
+        let heeded: Vec<_> =
+            STOPPING.into_iter().chain(ADVISORY).filter(|&signal| !is_ignored(signal)).collect();
+        let mut signals = SignalsInfo::<WithRawSiginfo>::new(heeded.iter().chain(&[SIGCHLD]))?;
         let mut is_stopping = false;
         let outcome = command.spawn().and_then(|mut child| {
             loop {
@@ -64,7 +80,7 @@ impl Program {
                     break Ok(status);
                 }
                 for signal in signals.wait().filter(|info| info.si_signo != SIGCHLD) {
-                    is_stopping = true;
+                    is_stopping |= STOPPING.contains(&signal.si_signo);
                     // What the terminal sends reaches the program by itself.
                     if signal.si_code != libc::SI_KERNEL {
                         // SAFETY: the child has not been waited for, so the number is still its own.
@@ -73,7 +89,7 @@ impl Program {
                 }
             }
         });
-        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+        for signal in heeded.into_iter().filter(|signal| STOPPING.contains(signal)) {
             signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
         }
         let code = outcome.map_or_else(|error| self.cannot_run(&error), |status| self.ended(status));
@@ -86,13 +102,13 @@ impl Program {
     fn ended(&self, status: ExitStatus) -> ExitCode {
         if let Some(signal) = status.signal() {
             let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
-            eprintln!("outboard: {} was ended by {name}", self.program.display());
+            let _ = writeln!(io::stderr(), "outboard: {} was ended by {name}", self.program.display());
         }
         ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
     }
 
     fn cannot_run(&self, error: &io::Error) -> ExitCode {
-        eprintln!("outboard: error: cannot run {}: {error}", self.program.display());
+        report::message("error", format_args!("cannot run {}: {error}", self.program.display()));
         // The statuses that a shell gives.
         ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
     }
@@ -113,15 +129,14 @@ pub fn on_outboard(program: &OsStr, arguments: &[OsString]) -> Result<Command> {
     let folder = libdir::unpacked()?;
     let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
     let search_path =
-        env::join_paths([folder.clone()].into_iter().chain(inherited.iter().flat_map(env::split_paths)))
-            .with_context(|| format!("{} cannot be on the library path; {ADVICE}", folder.display()))?;
+        env::join_paths([folder.clone()].into_iter().chain(inherited.iter().flat_map(env::split_paths)))?;
     let mut command = Command::new(program);
     command.args(arguments).env("LD_LIBRARY_PATH", search_path);
     if ignores_search_path(program) == Some(true) {
         let mut preloaded = folder.join(libdir::NAME).into_os_string();
         ensure!(
             !preloaded.as_encoded_bytes().contains(&b' '),
-            "{} cannot be preloaded; {ADVICE}",
+            "{} cannot be preloaded, which a program with an RPATH needs; put Outboard or its cache in a folder without spaces",
             preloaded.display()
         );
         env::var_os("LD_PRELOAD").into_iter().for_each(|others| preloaded.extend([":".into(), others]));

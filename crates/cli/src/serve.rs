@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use outboard_device::Device;
 use outboard_mpi::{Role, USAGE};
-use outboard_runtime::{Settings, backends};
+use outboard_runtime::{Settings, backends, launched, report};
 
 use crate::{remote, run};
 
@@ -28,7 +28,7 @@ fn unless_dropped_in(time: Duration, action: impl FnOnce() + Send + 'static) -> 
 
 /// Runs no exit handler, since the main thread is inside MPI.
 fn give_up(cause: &str) {
-    eprintln!("outboard: error: {cause}");
+    report::message("error", cause);
     // SAFETY: it has no preconditions.
     unsafe { libc::_exit(libc::EXIT_FAILURE) }
 }
@@ -37,19 +37,22 @@ pub fn execute() -> Result<ExitCode> {
     if let Some(failure) = run::restart_on_outboard()? {
         return Ok(failure);
     }
-    let mut settings = Settings::from_environment();
-    if std::env::var_os("OUTBOARD_CPU_DEVICES").is_none_or(|count| count.is_empty()) {
-        settings.cpu_devices = 1;
+    let mut settings = Settings::default();
+    settings.cpu_devices = 1;
+    let settings = settings.with_environment();
+    // A launcher passes them to all ranks, and they are meant for the program.
+    for signal in run::ADVISORY {
+        // SAFETY: it installs no code.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
     // Before MPI, which may bind this thread to one core.
     let backends = backends(&settings);
     // MPICH's launcher does not notice a rank that ends without ever joining.
-    let absent = format!("not all ranks have joined the MPI job; is the program under --remote?\n  {USAGE}");
-    let is_first = std::env::var("PMI_RANK").is_ok_and(|rank| rank == "1");
-    let warning = if is_first { format!("outboard: warning: {absent}\n") } else { String::new() };
+    let absent = || format!("not all ranks have joined the MPI job; is the program under --remote?\n{USAGE}");
     let joining = [
-        unless_dropped_in(USUAL_TIME_TO_JOIN, move || eprint!("{warning}")),
-        unless_dropped_in(TIME_TO_JOIN, move || give_up(&absent)),
+        // One of the first two ranks is a worker.
+        (launched().0 < 2).then(|| unless_dropped_in(USUAL_TIME_TO_JOIN, move || report::warn(absent()))),
+        Some(unless_dropped_in(TIME_TO_JOIN, move || give_up(&absent()))),
     ];
     let Some(job) = remote::join(Role::Worker, &settings)? else { return Ok(ExitCode::FAILURE) };
     drop(joining);
@@ -64,7 +67,7 @@ pub fn execute() -> Result<ExitCode> {
     }
     // SAFETY: the program is this version of Outboard, in the user's own job.
     let served = unsafe {
-        outboard_worker::serve_promptly(
+        outboard_worker::serve(
             job.to_program(),
             devices,
             Box::new(move |_| Ok(reasons.clone().into())),

@@ -1,8 +1,8 @@
 //! The `outboard` command, as a user runs it.
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::process::{Command, Output};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
 
 use outboard_testkit::{Compiler, succeed};
 
@@ -36,17 +36,48 @@ fn run_passes_on_arguments_status_and_signals() {
 }
 
 #[test]
-fn many_ranks_unpack_at_once_and_a_damaged_folder_is_mended() {
+fn a_watched_program_gets_its_signals_and_keeps_those_that_are_ignored() {
     let cache = tempfile::tempdir().unwrap();
+    let script = r#"trap '' HUP
+        exec "$0" profile sh -c 'kill -HUP $$ $PPID; trap "exit 7" USR1; kill -USR1 $PPID; for _ in $(seq 600); do sleep .1; done'"#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_outboard")]).env("XDG_CACHE_HOME", cache.path());
+    assert_eq!(shell.status().unwrap().code(), Some(7));
+}
+
+#[test]
+fn without_a_cache_that_the_loader_can_search_a_private_folder_serves() {
+    let scratch = tempfile::tempdir().unwrap();
+    let libdir = |cache: &Path, temporary: &Path| {
+        outboard(scratch.path(), &["libdir"])
+            .env("XDG_CACHE_HOME", cache)
+            .env("TMPDIR", temporary)
+            .output()
+            .unwrap()
+    };
+    for cache in ["/dev/null/none", "a:b", "a;b", "$LIB"] {
+        let said = text(libdir(&scratch.path().join(cache), scratch.path()));
+        let folder = Path::new(said.lines().next().unwrap());
+        assert!(folder.join("libomptarget.so").is_file() && said.contains("may not last"), "{said}");
+        assert_eq!(folder.ancestors().nth(3), Some(scratch.path()));
+    }
+    let refused = libdir("/dev/null/none".as_ref(), "/dev/null/none".as_ref());
+    assert!(!refused.status.success() && text(refused).contains("set XDG_CACHE_HOME"));
+}
+
+#[test]
+fn many_ranks_get_one_file_from_a_cold_cache_and_a_damaged_folder_is_mended() {
+    let cache = tempfile::tempdir().unwrap();
+    let script = r#"stat --printf '%i ' "${LD_LIBRARY_PATH%%:*}/libomptarget.so""#;
+    let start =
+        |()| outboard(cache.path(), &["run", "sh", "-c", script]).stdout(Stdio::piped()).spawn().unwrap();
+    let inodes = [(); 64].map(start).map(|rank| text(rank.wait_with_output().unwrap()));
+    assert!(!inodes[0].is_empty() && inodes.iter().all(|inode| *inode == inodes[0]), "{inodes:?}");
     let libdir = || text(succeed(&mut outboard(cache.path(), &["libdir"])).unwrap());
-    let printed: Vec<String> = std::thread::scope(|scope| {
-        [(); 8].map(|()| scope.spawn(libdir)).map(|rank| rank.join().unwrap()).into()
-    });
-    assert!(printed.iter().all(|folder| *folder == printed[0]));
-    let folder = Path::new(printed[0].trim_end());
+    let folder = PathBuf::from(libdir().trim_end());
     std::fs::remove_file(folder.join("libomptarget.so.21.1")).unwrap();
     libdir();
-    assert_eq!(folder.read_dir().unwrap().count(), 7);
+    assert_eq!([&folder, &folder.join("..")].map(|folder| folder.read_dir().unwrap().count()), [7, 1]);
     for version in 19..=23 {
         assert!(
             std::fs::read(folder.join(format!("libomptarget.so.{version}.1")))

@@ -26,14 +26,18 @@ fn shell(folder: &TempDir, script: &str) -> String {
 }
 
 #[test]
-fn it_runs_programs_with_nowhere_to_write() {
+fn it_builds_and_runs_programs_with_no_home() {
     let script = r#"clang-22 -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu -Iprefix/include "$PROJECT/main.c"
         ./a.out
         XDG_CACHE_HOME=/dev/null/none prefix/bin/outboard run ./a.out
         export PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig
         clang-22 -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu "$PROJECT/main.c" $(pkgconf --cflags --libs outboard)
+        ./a.out
+        export HOME=/dev/null/none XDG_CACHE_HOME= TMPDIR=$PWD
+        flang-22 $(prefix/bin/outboard flags) "$PROJECT/main.f90"
+        rm -r outboard-*
         ./a.out"#;
-    assert_eq!(shell(&installed(), script), format!("LLVM 0\n{ON_OUTBOARD}{ON_OUTBOARD}"));
+    assert_eq!(shell(&installed(), script), format!("LLVM 0\n{ON_OUTBOARD}{ON_OUTBOARD}385\n"));
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! Joining and leaving the job that a launcher has started this process in.
 
 use std::ffi::{CStr, OsStr, c_int};
+use std::io;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use std::{env, io};
 
+use outboard_runtime::{Launcher, Settings, launched, report};
 use outboard_worker::Transport;
 
 use crate::abi::{Abi, Handle, Mpi};
@@ -20,14 +21,6 @@ pub const USAGE: &str =
 
 const OPEN_MPI: &str = "libmpi.so.40";
 const MPICH: [&str; 2] = ["libmpich.so.12", "libmpi.so.12"];
-
-/// A variable that each kind of launcher sets, and the libraries that speak its language.
-const LAUNCHERS: [(&str, &[&str]); 4] = [
-    ("OMPI_COMM_WORLD_RANK", &[OPEN_MPI]),
-    ("PMI_RANK", &MPICH),
-    ("PMI_ID", &MPICH),
-    ("PMIX_RANK", &[OPEN_MPI, MPICH[0], MPICH[1]]),
-];
 
 /// `MPI_Init` returns on all ranks at about the same time, and each of Outboard's then greets at once.
 const GREETING_TIME: Duration = Duration::from_secs(15);
@@ -43,12 +36,16 @@ pub struct Job {
     destructors: HeldBack,
 }
 
-/// Fails unless there is a job to join.
-pub fn is_launched(library: Option<&OsStr>) -> Result<Vec<&OsStr>, String> {
-    let launcher = LAUNCHERS.iter().find(|(variable, _)| env::var_os(variable).is_some());
-    (library.map(|library| vec![library]))
-        .or(launcher.map(|(_, libraries)| libraries.iter().map(OsStr::new).collect()))
-        .ok_or_else(|| format!("this process was not started by an MPI launcher\n{USAGE}"))
+/// The MPI libraries that may speak the launcher's language. Fails unless there is a job to join.
+pub fn libraries(settings: &Settings) -> Result<Vec<&OsStr>, String> {
+    let names: &[_] = match (settings.text("OUTBOARD_MPI"), launched().1) {
+        (Some(chosen), _) => return Ok(vec![chosen]),
+        (_, Some(Launcher::OpenMpi)) => &[OPEN_MPI],
+        (_, Some(Launcher::Pmi)) => &MPICH,
+        (_, Some(Launcher::Pmix)) => &[OPEN_MPI, MPICH[0], MPICH[1]],
+        (_, None) => return Err(format!("this process was not started by an MPI launcher\n{USAGE}")),
+    };
+    Ok(names.iter().copied().map(OsStr::new).collect())
 }
 
 fn open(names: &[&OsStr]) -> Result<Mpi, String> {
@@ -98,8 +95,8 @@ unsafe fn meet(mpi: &Mpi, request: Handle) -> Result<(), String> {
 
 impl Job {
     /// A process can do this once. A fault that all ranks find is told by one: the others get no text.
-    pub fn join(role: Role, library: Option<&OsStr>) -> Result<&'static Self, Option<String>> {
-        let (names, earlier, mut level) = (is_launched(library)?, modules(), 0);
+    pub fn join(role: Role, settings: &Settings) -> Result<&'static Self, Option<String>> {
+        let (names, earlier, mut level) = (libraries(settings)?, modules(), 0);
         let mpi = keeping_signal_handlers(|| {
             // SAFETY: MPI takes null for the command line.
             open(&names).inspect(|mpi| unsafe {
@@ -131,7 +128,7 @@ impl Job {
             let members = roster::read(all).map_err(|fault| {
                 // Before any rank can end, which makes the launcher stop the others.
                 if rank == 0 {
-                    eprintln!("outboard: error: {}", fault.replace('\n', "\n  "));
+                    report::message("error", fault);
                 }
                 mpi.finalize();
                 None

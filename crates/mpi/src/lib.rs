@@ -14,7 +14,7 @@ mod ticket;
 
 pub use abi::Abi;
 pub use backend::RemoteBackend;
-pub use job::{Job, USAGE, is_launched};
+pub use job::{Job, USAGE, libraries};
 pub use modules::{Module, modules};
 pub use outboard_worker::Crew;
 pub use roster::{Member, Role};

@@ -13,7 +13,7 @@ pub fn with_mark(path: &Path, mark: impl Display) -> PathBuf {
 
 /// Rank 0 keeps the name, since a batch script is rank 0 even if it starts only one process.
 pub fn path_for_rank(path: &Path) -> PathBuf {
-    match crate::settings::rank() {
+    match crate::launched().0 {
         0 => path.into(),
         rank => with_mark(path, format_args!("rank{rank}")),
     }

@@ -125,12 +125,32 @@ const HANDED_ON: &[&str] = &[
     "LIBOMPTARGET_PROFILE",
 ];
 
-/// The process's rank, as MPI launchers and Slurm give it, or 0. A launcher's own word comes before that of
-/// the job that it runs in.
-pub(crate) fn rank() -> u32 {
-    let names =
-        ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "FLUX_TASK_RANK", "SLURM_PROCID"];
-    names.iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok()).unwrap_or(0)
+/// Those by which the command speaks to the library.
+const COMMAND_S_OWN: [&str; 3] = ["OUTBOARD_CHECK", "OUTBOARD_PROFILE", "OUTBOARD_REMOTE"];
+
+/// How a launcher speaks to the MPI library of the processes that it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launcher {
+    OpenMpi,
+    Pmi,
+    Pmix,
+}
+
+/// Where a rank may stand. A launcher's own word comes before that of the job that it runs in.
+const RANKS: [(&str, Option<Launcher>); 7] = [
+    ("OMPI_COMM_WORLD_RANK", Some(Launcher::OpenMpi)),
+    ("PMI_RANK", Some(Launcher::Pmi)),
+    ("PMI_ID", Some(Launcher::Pmi)),
+    ("PMIX_RANK", Some(Launcher::Pmix)),
+    ("PALS_RANKID", None),
+    ("FLUX_TASK_RANK", None),
+    ("SLURM_PROCID", None),
+];
+
+/// The process's rank or 0, and the kind of its launcher if that is known.
+pub fn launched() -> (u32, Option<Launcher>) {
+    let rank = |name| unquoted(&std::env::var_os(name)?).to_str()?.parse().ok();
+    RANKS.iter().find_map(|&(name, launcher)| Some((rank(name)?, launcher))).unwrap_or_default()
 }
 
 /// `docker --env-file` and its like keep the quotes.
@@ -178,9 +198,13 @@ pub fn switch(text: &str) -> Result<bool, String> {
 impl Settings {
     /// Reads the process's environment, and warns of each variable that is ignored.
     pub fn from_environment() -> Self {
-        let (settings, complaints) = Self::parse(std::env::vars_os());
-        complaints.iter().for_each(crate::report::warn);
-        settings
+        Self::default().with_environment()
+    }
+
+    /// As `from_environment`, with these as the defaults.
+    pub fn with_environment(mut self) -> Self {
+        self.apply(std::env::vars_os()).iter().for_each(crate::report::warn);
+        self
     }
 
     /// The value of one of the variables that are handed on, unless it is empty.
@@ -189,27 +213,34 @@ impl Settings {
         self.texts.get(name).map(OsString::as_os_str).filter(|text| !text.is_empty())
     }
 
-    fn parse(variables: impl IntoIterator<Item = (OsString, OsString)>) -> (Self, Vec<String>) {
-        let (mut settings, mut complaints) = (Self::default(), Vec::new());
+    pub fn parse(variables: impl IntoIterator<Item = (OsString, OsString)>) -> (Self, Vec<String>) {
+        let mut settings = Self::default();
+        let complaints = settings.apply(variables);
+        (settings, complaints)
+    }
+
+    fn apply(&mut self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<String> {
+        let mut complaints = Vec::new();
         for (name, value) in variables {
             let name = name.to_string_lossy();
             if let Some(known) = HANDED_ON.iter().find(|known| **known == name) {
-                settings.texts.insert(known, unquoted(&value).into());
+                self.texts.insert(known, unquoted(&value).into());
             } else if let Some((_, apply)) = VARIABLES.iter().find(|(known, _)| *known == name) {
                 let text = unquoted(&value).to_string_lossy().to_ascii_lowercase();
-                if let Some(Err(expected)) = (!text.is_empty()).then(|| apply(&mut settings, &text)) {
+                if let Some(Err(expected)) = (!text.is_empty()).then(|| apply(self, &text)) {
                     complaints.push(format!("{name}={value:?} is ignored: it must be {expected}"));
                 }
             } else if name.get(..9).is_some_and(|prefix| prefix.eq_ignore_ascii_case("OUTBOARD_")) {
                 let own: Vec<&str> = VARIABLES
                     .iter()
                     .map(|(known, _)| *known)
-                    .filter(|known| known.starts_with("OUTBOARD_"))
+                    .chain(HANDED_ON.iter().copied())
+                    .filter(|known| known.starts_with("OUTBOARD_") && !COMMAND_S_OWN.contains(known))
                     .collect();
                 complaints.push(format!("{name} is not a setting\nThe settings are {}.", own.join(", ")));
             }
         }
-        (settings, complaints)
+        complaints
     }
 }
 
@@ -241,6 +272,7 @@ mod tests {
             ("OUTBOARD_POOL_LIMIT", "1,5G", "a size"),
             ("OUTBOARD_POOL_LIMIT", "1 5G", "a size"),
             ("OUTBOARD_CPU_DEVICE", "2", "OUTBOARD_CPU_DEVICES"),
+            ("OUTBOARD_MPILIB", "x", "OUTBOARD_RECORD_LAUNCH, OUTBOARD_MPI."),
             ("outboard_cpu_devices", "2", "not a setting"),
         ] {
             let (settings, complaints) = parse(name, value);

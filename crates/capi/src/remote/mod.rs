@@ -35,7 +35,7 @@ pub fn install(Setup { settings, backends, .. }: &mut Setup) {
         ))
     });
     overlap::prepare();
-    let job = Job::join(Role::Program, settings.text("OUTBOARD_MPI")).unwrap_or_else(|fault| refuse(fault));
+    let job = Job::join(Role::Program, settings).unwrap_or_else(|fault| refuse(fault));
     rivals::watch();
     let backend = RemoteBackend::new(job).unwrap_or_else(|error| refuse(error.to_string()));
     let (count, most) = (backend.owners().len(), Runtime::MAX_DEVICES);

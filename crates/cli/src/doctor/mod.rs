@@ -3,7 +3,6 @@
 mod binary;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -148,6 +147,6 @@ pub fn execute(Arguments { program }: Arguments) -> Result<ExitCode> {
         runtime_among(&with_outboard)
     );
     text.extend(faults.iter().map(|fault| format!("Fault: {}\n", fault.replace('\n', "\n  "))));
-    let _ = std::io::stdout().write_all(text.as_bytes());
+    crate::print(text)?;
     Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,10 +1,11 @@
 //! A worker's last words. A kernel on a CPU runs in the worker's process, and takes it along if it fails.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::io::Write;
 use std::ptr::null_mut;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 static PLACE: OnceLock<String> = OnceLock::new();
 static LAST_KERNEL: AtomicPtr<String> = AtomicPtr::new(null_mut());
@@ -35,7 +36,10 @@ pub struct Title(&'static String);
 
 impl Title {
     pub fn of(kernel: &CStr) -> Self {
-        Self(Box::leak(Box::new(outboard_symbols::kernel_title(&kernel.to_string_lossy()))))
+        // A library may be loaded again and again.
+        static KNOWN: Mutex<BTreeMap<CString, Title>> = Mutex::new(BTreeMap::new());
+        let new = || Self(Box::leak(Box::new(outboard_symbols::kernel_title(&kernel.to_string_lossy()))));
+        *KNOWN.lock().unwrap().entry(kernel.into()).or_insert_with(new)
     }
 
     pub fn note_launch(self) {

@@ -123,8 +123,12 @@ impl Device for Hosted {
         }
         let module = self.inner.load(image)?;
         if wants_mail {
+            // SAFETY: nothing has used the module.
+            let address = self
+                .allocate(MemoryKind::Host, Mail::BYTES)
+                .inspect_err(|_| unsafe { self.unload(module) })?;
             // SAFETY: it is new host memory of that size, which stays until the module goes.
-            let mail = unsafe { Mail::at(self.allocate(MemoryKind::Host, Mail::BYTES)?, number) };
+            let mail = unsafe { Mail::at(address, number) };
             self.mailboxes.write().unwrap().insert(module.0, mail);
         }
         Ok(module)

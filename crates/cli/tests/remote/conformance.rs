@@ -11,7 +11,7 @@ use outboard_device::{
 };
 use outboard_mpi::{Job, RemoteBackend, Role};
 use outboard_testkit::mpi::{Medium, Mpi};
-use outboard_testkit::{Runner, succeed};
+use outboard_testkit::{Runner, cuda, hsa, succeed};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -134,11 +134,12 @@ fn conform(backend: &dyn Backend) -> Result<()> {
 }
 
 pub fn in_job() -> Result<()> {
-    let job = Job::join(Role::Program, None).map_err(|fault| anyhow!("{fault:?}"))?;
+    let job = Job::join(Role::Program, &Default::default()).map_err(|fault| anyhow!("{fault:?}"))?;
     conform(&RemoteBackend::new(job)?).inspect(|()| job.leave())
 }
 
-pub fn trials(on_cuda: Runner, on_hsa: Runner) -> Vec<Trial> {
+pub fn trials() -> Result<Vec<Trial>> {
+    let in_memory = runner(Mpi::Mpich, Medium::SharedMemory, &[], 0);
     let remote = |name: &str, mpi: Mpi, Runner { environment, .. }: Runner| {
         trial(format!("conformance::{name}"), move |_| {
             let mut command = Command::new("timeout");
@@ -149,11 +150,11 @@ pub fn trials(on_cuda: Runner, on_hsa: Runner) -> Vec<Trial> {
             .map(drop)
         })
     };
-    vec![
+    Ok(vec![
         trial("conformance::cpu".into(), |_| conform(&CpuBackend::new(2, None))),
         remote("openmpi", Mpi::Open, runner(Mpi::Open, Medium::Loopback, &[], 0)),
-        remote("mpich", Mpi::Mpich, runner(Mpi::Mpich, Medium::SharedMemory, &[], 0)),
-        remote("cuda", Mpi::Mpich, on_cuda),
-        remote("hsa", Mpi::Mpich, on_hsa),
-    ]
+        remote("mpich", Mpi::Mpich, in_memory.clone()),
+        remote("cuda", Mpi::Mpich, in_memory.clone().with("LD_LIBRARY_PATH", cuda::test_driver()?)),
+        remote("hsa", Mpi::Mpich, in_memory.with("LD_LIBRARY_PATH", hsa::test_driver()?)),
+    ])
 }

@@ -16,14 +16,14 @@ use crate::{CACHE, OUTBOARD, runner, trial};
 
 const EXAMPLE: &str = "examples/cluster.c";
 
-pub struct Outcome {
-    pub code: i32,
+struct Outcome {
+    code: i32,
     output: String,
     errors: String,
 }
 
 impl Outcome {
-    pub fn of(command: &mut Command) -> Result<Self> {
+    fn of(command: &mut Command) -> Result<Self> {
         let output = command.output()?;
         let [output_text, errors] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
@@ -31,7 +31,7 @@ impl Outcome {
         Ok(Self { code: code.with_context(|| format!("it hung\n{errors}"))?, output: output_text, errors })
     }
 
-    pub fn says(&self, text: &str) -> Result<()> {
+    fn says(&self, text: &str) -> Result<()> {
         ensure!(
             self.errors.contains(text) || self.output.contains(text),
             "no {text:?} in\n{}{}",
@@ -136,6 +136,18 @@ fn devices_are_listed_in_rank_order(mpi: Mpi, folder: &Path) -> Result<()> {
     Ok(())
 }
 
+fn settings_work_as_they_are_typed(mpi: Mpi, folder: &Path) -> Result<()> {
+    let program = built(folder, EXAMPLE, &[])?;
+    for (library, count, devices) in
+        [("", "many", "on 1 devices"), (" 'libmpich.so.12'\r", "\"3\" ", "on 3 devices")]
+    {
+        let mut job = job(mpi, &["run"], 1);
+        job.arg(&program).env("OUTBOARD_MPI", library).env("OUTBOARD_CPU_DEVICES", count);
+        Outcome::of(&mut job)?.ends(true, devices)?;
+    }
+    Ok(())
+}
+
 fn profile_and_record_work(mpi: Mpi, folder: &Path) -> Result<()> {
     let program = built(folder, EXAMPLE, &[])?;
     let in_folder = |verb: &[&str]| Outcome::of(job(mpi, verb, 2).arg(&program).current_dir(folder));
@@ -216,8 +228,10 @@ fn a_job_that_cannot_work_is_refused(mpi: Mpi, folder: &Path) -> Result<()> {
         Outcome::of(&mut launch(mpi, words, folder))?.ends(false, reason)?;
     }
     for words in [&["serve"][..], &["run", "--remote", "true"], &["devices", "--remote"]] {
-        Outcome::of(Command::new(OUTBOARD).args(words).env("XDG_CACHE_HOME", CACHE))?
-            .ends(false, "not started by an MPI launcher")?;
+        Outcome::of(
+            Command::new(OUTBOARD).args(words).env("XDG_CACHE_HOME", CACHE).env("OUTBOARD_MPI", " "),
+        )?
+        .ends(false, "not started by an MPI launcher")?;
     }
     Ok(())
 }
@@ -237,7 +251,7 @@ pub fn trials() -> Vec<Trial> {
         a_program_that_never_joins_leaves_no_worker_waiting
     );
     add!([Mpi::Mpich] => a_kernel_that_crashes_is_named a_small_region_is_one_message_each_way profile_and_record_work);
-    add!([Mpi::Mpich] => a_job_that_cannot_work_is_refused);
+    add!([Mpi::Mpich] => a_job_that_cannot_work_is_refused settings_work_as_they_are_typed);
     add!([Mpi::Open] => a_program_that_uses_mpi_is_refused);
     let may_unshare = succeed(Command::new("unshare").args(["--map-root-user", "--net", "true"])).is_ok();
     add!([Mpi::Mpich] => the_example_verifies_between_network_namespaces);
