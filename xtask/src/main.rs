@@ -63,8 +63,14 @@ fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+fn cargo_command(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.args(arguments.split(' ')).current_dir(workspace());
+    command
+}
+
 fn cargo(arguments: &str) -> Result<()> {
-    run(Command::new(env!("CARGO")).args(arguments.split(' ')).current_dir(workspace()))
+    run(&mut cargo_command(arguments))
 }
 
 /// Builds the command, and gives its path.
@@ -116,6 +122,9 @@ fn test() -> Result<()> {
         ))?;
     }
     cargo("test --workspace --no-fail-fast")?;
+    let loom = "--package outboard-runtime --features loom --test interleavings";
+    cargo(&format!("clippy {loom} -- -D warnings"))?;
+    run(cargo_command(&format!("test {loom}")).env("LOOM_MAX_PREEMPTIONS", "3"))?;
     // The tests' command carries the same optimised library as a release.
     run_example(&built("debug")?)
 }

@@ -47,7 +47,9 @@ fn ignores_search_path(program: &OsStr) -> Option<bool> {
 pub struct Program {
     #[command(flatten)]
     job: remote::Options,
+    /// An executable, or a script that starts one.
     pub program: OsString,
+    /// They go to the program as they are.
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     pub arguments: Vec<OsString>,
 }

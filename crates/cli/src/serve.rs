@@ -67,11 +67,7 @@ pub fn execute() -> Result<ExitCode> {
     }
     // SAFETY: the program is this version of Outboard, in the user's own job.
     let served = unsafe {
-        outboard_worker::serve(
-            job.to_program(),
-            devices,
-            Box::new(move |_| Ok(reasons.clone().into())),
-        )
+        outboard_worker::serve(job.to_program(), devices, Box::new(move |_| Ok(reasons.clone().into())))
     };
     faults::expect_exit();
     served.with_context(|| job.own().to_string())?;

@@ -119,6 +119,14 @@ impl Transport for Link {
         Ok(())
     }
 
+    fn await_message(&self, gives_up: &dyn Fn() -> bool) -> bool {
+        let (exchange, mut turn) = (&self.job.exchange, self.job.exchange.turn());
+        exchange.sort(&mut turn);
+        exchange
+            .poll(turn, Duration::ZERO, |state| state.has_letter(self.rank) || gives_up())
+            .has_letter(self.rank)
+    }
+
     fn network(&self) -> Option<&dyn Network> {
         Some(self)
     }
@@ -127,14 +135,6 @@ impl Transport for Link {
 impl Network for Link {
     fn members(&self) -> [u32; 2] {
         [self.job.own().rank, self.rank]
-    }
-
-    fn await_message(&self, gives_up: &dyn Fn() -> bool) -> bool {
-        let (exchange, mut turn) = (&self.job.exchange, self.job.exchange.turn());
-        exchange.sort(&mut turn);
-        exchange
-            .poll(turn, Duration::ZERO, |state| state.has_letter(self.rank) || gives_up())
-            .has_letter(self.rank)
     }
 
     unsafe fn send_piece(&self, to: Channel, memory: *const u8, bytes: usize) -> io::Result<()> {

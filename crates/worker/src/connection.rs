@@ -81,6 +81,11 @@ impl Connection {
         self.tell(Request::Extension, news)
     }
 
+    /// Sends what has been told, which may otherwise wait for the next request. If that fails, so does that.
+    pub fn flush(&self) {
+        let _ = self.transport.flush();
+    }
+
     pub(crate) fn network(&self) -> Option<&dyn Network> {
         self.transport.network()
     }
@@ -98,7 +103,8 @@ impl Connection {
     }
 
     fn send(&self, header: &Header, payload: Vec<u8>) -> Result<()> {
-        let sent = self.transport.send(&protocol::seal(payload, header));
+        let send = if header.number == UNANSWERED { Transport::send_later } else { Transport::send };
+        let sent = send(&*self.transport, &protocol::seal(payload, header));
         sent.map_err(|cause| self.inbox.lock().unwrap().loss.get_or_insert(lost(cause)).clone())
     }
 

@@ -11,7 +11,7 @@ use outboard_device::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{Call, Request};
+use crate::protocol::{Call, Request, damaged};
 use crate::{Connection, batches};
 
 #[derive(Clone)]
@@ -120,7 +120,13 @@ impl Device for RemoteDevice {
     }
 
     fn variable(&self, module: Module, name: &CStr) -> Result<Option<Variable>> {
-        self.call(Call::Variable(module, name.into()))
+        Ok(self.variables(module, &[name])?[0])
+    }
+
+    fn variables(&self, module: Module, names: &[&CStr]) -> Result<Vec<Option<Variable>>> {
+        let found: Vec<_> =
+            self.call(Call::Variables(module, names.iter().map(|&name| name.into()).collect()))?;
+        if found.len() == names.len() { Ok(found) } else { Err(damaged("a reply has the wrong length")) }
     }
 
     fn kernel(&self, module: Module, name: &CStr) -> Result<Option<KernelInfo>> {

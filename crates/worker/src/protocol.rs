@@ -61,7 +61,7 @@ pub enum Call {
     },
     RunPhase(Module, Phase),
     Unload(Module),
-    Variable(Module, CString),
+    Variables(Module, Vec<CString>),
     Kernel(Module, CString),
     ResidentTeams {
         kernel: Kernel,

@@ -1,190 +1,151 @@
-//! The worker's end of a transport.
+//! The worker's end of a transport, with no change of thread between a request and its reply.
+//!
+//! Waking a thread takes as long as a round trip. So the thread that receives a launch runs it, unless
+//! the program has been sending several requests at once and they have not all been brief. If the kernel
+//! turns out to be long, a deputy takes the requests that come meanwhile.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::atomic::{
+    AtomicBool, AtomicU32, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
-use outboard_device::{Device, Load, Measured, Result};
-use serde::Serialize;
+use outboard_device::Device;
 
 use crate::Transport;
-use crate::batches;
 use crate::crew::{Crew, Job, KERNEL_STACK};
-use crate::device::is_staged;
-use crate::protocol::{self, Call, Descriptions, Header, Request, Step, UNANSWERED, VERSION, damaged};
+use crate::requests::{Extension, Task, take};
 
-/// Answers what a tool's own two halves have to say to each other. No other request is taken meanwhile.
-pub type Extension<'a> = &'a dyn Fn(&[u8]) -> Result<Vec<u8>>;
+const TICK: Duration = Duration::from_millis(1);
+/// After this many ticks without a job, the deputy sleeps until the next.
+const TICKS_AWAKE: u32 = 100;
+/// After so many jobs that were this brief, the next is expected to be.
+const BRIEF: Duration = Duration::from_micros(20);
+const BRIEF_STREAK: u32 = 16;
 
-/// Carries out requests until the program has gone. Kernels may still be running then.
+struct Desk {
+    transport: Arc<dyn Transport>,
+    devices: Vec<Arc<dyn Device>>,
+    extension: Box<Extension>,
+    crew: Crew,
+    /// The message buffer. Whoever holds it takes the next request.
+    turn: Mutex<Vec<u8>>,
+    /// Odd while the first thread is in a job.
+    progress: AtomicU64,
+    brief_jobs: Arc<AtomicU32>,
+    deputy: Thread,
+    is_deputy_asleep: AtomicBool,
+    end: Mutex<Option<io::Error>>,
+}
+
+/// Carries out requests until the program has gone. Kernels may still be running then, though none on the
+/// calling thread.
 ///
 /// # Safety
 /// The program at the other end keeps the promises that a caller of [`Device`] makes.
 pub unsafe fn serve(
     transport: Arc<dyn Transport>,
-    devices: &[Arc<dyn Device>],
-    extension: Extension,
+    devices: Vec<Arc<dyn Device>>,
+    extension: Box<Extension>,
 ) -> io::Result<()> {
-    let (crew, mut message) = (Crew::new(KERNEL_STACK), Vec::new());
-    loop {
-        // SAFETY: passed on from the caller.
-        match unsafe { take(&transport, devices, extension, &mut message) } {
-            Ok(None) => {}
-            Ok(Some(task)) => crew.start(task.job)?,
-            Err(end) => return ending(end),
+    let desk = Arc::new(Desk {
+        transport,
+        devices,
+        extension,
+        crew: Crew::new(KERNEL_STACK),
+        turn: Mutex::default(),
+        progress: AtomicU64::new(0),
+        brief_jobs: Arc::default(),
+        deputy: thread::current(),
+        is_deputy_asleep: AtomicBool::new(false),
+        end: Mutex::default(),
+    });
+    let shared = Arc::clone(&desk);
+    thread::Builder::new().stack_size(KERNEL_STACK).spawn(move || {
+        let Err(end) = shared.work();
+        *shared.end.lock().unwrap() = Some(end);
+        shared.deputy.unpark();
+    })?;
+    let Err(end) = desk.stand_by();
+    let has_gone = matches!(end.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset);
+    if has_gone { Ok(()) } else { Err(end) }
+}
+
+impl Desk {
+    fn take(&self, message: &mut Vec<u8>) -> io::Result<Option<Task>> {
+        // SAFETY: the caller of `serve` vouches for the program.
+        let task = unsafe { take(&self.transport, &self.devices, &*self.extension, message) }?;
+        Ok(task.map(|task| if task.is_alone { task } else { self.timed(task.job) }))
+    }
+
+    /// A brief job is as good as alone.
+    fn timed(&self, job: Job) -> Task {
+        let streak = Arc::clone(&self.brief_jobs);
+        let is_alone = streak.load(Relaxed) >= BRIEF_STREAK;
+        let job = Box::new(move || {
+            // Until it has ended, it counts as long.
+            let (start, so_far) = (Instant::now(), streak.swap(0, Relaxed));
+            let last_step = job();
+            if start.elapsed() < BRIEF {
+                streak.fetch_add(so_far.min(BRIEF_STREAK) + 1, Relaxed);
+            }
+            last_step
+        });
+        Task { job, is_alone }
+    }
+
+    fn work(&self) -> io::Result<std::convert::Infallible> {
+        loop {
+            let Some(task) = self.take(&mut self.turn.lock().unwrap())? else { continue };
+            if !task.is_alone {
+                self.crew.start(task.job)?;
+                continue;
+            }
+            self.progress.fetch_add(1, SeqCst);
+            if self.is_deputy_asleep.load(SeqCst) {
+                self.deputy.unpark();
+            }
+            (task.job)()();
+            self.progress.fetch_add(1, SeqCst);
         }
     }
-}
 
-pub(crate) fn ending(cause: io::Error) -> io::Result<()> {
-    let has_gone = matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset);
-    if has_gone { Ok(()) } else { Err(cause) }
-}
-
-/// The part of a request that may take long, and that later requests need not wait for.
-pub(crate) struct Task {
-    pub job: Job,
-    pub is_alone: bool,
-}
-
-/// Receives one request, and does all of it that must be done before the next.
-///
-/// # Safety
-/// As for [`serve`].
-pub(crate) unsafe fn take(
-    transport: &Arc<dyn Transport>,
-    devices: &[Arc<dyn Device>],
-    extension: Extension,
-    message: &mut Vec<u8>,
-) -> io::Result<Option<Task>> {
-    transport.receive(message)?;
-    let (Header { number, request, is_alone }, payload) =
-        protocol::open(message).map_err(io::Error::other)?;
-    let reply = Reply { transport: Arc::clone(transport), number };
-    match request {
-        Request::Version => reply.send(Ok(VERSION)),
-        Request::Describe => {
-            let describe = |device: &Arc<dyn Device>| (device.info().kind.into(), device.info().clone());
-            reply.send(Ok(devices.iter().map(describe).collect::<Descriptions>()));
-        }
-        Request::Extension => reply.send_with(extension(payload).map(|answer| ((), answer))),
-        Request::Device(index, call) => match devices.get(index) {
-            Some(device) => {
-                // SAFETY: passed on from the caller.
-                return Ok(unsafe { answer(device, call, payload, reply) }.map(|job| Task { job, is_alone }));
+    fn stand_by(&self) -> io::Result<std::convert::Infallible> {
+        let (mut seen, mut idle_ticks) = (0, 0);
+        loop {
+            if let Some(end) = self.end.lock().unwrap().take() {
+                return Err(end);
             }
-            None => reply.send::<()>(Err(damaged("it names no device"))),
-        },
-    }
-    Ok(None)
-}
-
-#[derive(Clone)]
-struct Reply {
-    transport: Arc<dyn Transport>,
-    number: u64,
-}
-
-impl Reply {
-    fn send<T: Serialize>(self, outcome: Result<T>) {
-        self.send_with(outcome.map(|value| (value, Vec::new())));
-    }
-
-    /// If the program has gone, the next `receive` says so.
-    fn send_with<T: Serialize>(self, outcome: Result<(T, Vec<u8>)>) {
-        let (outcome, payload) = match outcome {
-            Ok((value, payload)) => (Ok(value), payload),
-            Err(error) => (Err(error), Vec::new()),
-        };
-        if self.number != UNANSWERED {
-            let _ = self.transport.send(&protocol::seal(payload, &(self.number, outcome)));
-        }
-    }
-}
-
-/// # Safety
-/// As for [`serve`].
-unsafe fn answer(device: &Arc<dyn Device>, call: Call, payload: &[u8], reply: Reply) -> Option<Job> {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        match call {
-            Call::Suitability(target) => reply.send(Ok(device.suitability(&target))),
-            Call::Load { key, device_number } => {
-                reply.send(device.load(Load { key, bytes: payload.into(), device_number }))
+            let now = self.progress.load(SeqCst);
+            if std::mem::replace(&mut seen, now) != now {
+                idle_ticks = 0;
+            } else if now % 2 == 1 {
+                self.stand_in(now)?;
+            } else {
+                idle_ticks += 1;
             }
-            Call::RunPhase(module, phase) => reply.send(device.run_phase(module, phase)),
-            Call::Variable(module, name) => reply.send(device.variable(module, &name)),
-            Call::Kernel(module, name) => reply.send(device.kernel(module, &name)),
-            Call::ResidentTeams { kernel, threads, shared_bytes } => {
-                reply.send(device.resident_teams(kernel, threads, shared_bytes))
-            }
-            Call::Allocate(kind, bytes) => reply.send(device.allocate(kind, bytes)),
-            Call::AllocateAt(range) => reply.send(device.allocate_at(range)),
-            Call::FreeAt(range) => device.free_at(range),
-            Call::Unload(module) => device.unload(module),
-            Call::Free(kind, address, bytes) => device.free(kind, address, bytes),
-            Call::Discard(kind, address, bytes) => device.discard(kind, address, bytes),
-            Call::Trim => device.trim(),
-            Call::Run { steps, is_measured } => {
-                let started = batches::results(&steps).and_then(|results| {
-                    let run =
-                        Run { device: Arc::clone(device), is_measured, results, total: Measured::default() };
-                    run.start(steps, payload, reply.clone())
-                });
-                return started.map_err(|error| reply.send::<Measured>(Err(error))).ok().flatten();
-            }
-            Call::Stream(stream) => {
-                let device = is_staged(device.info()).then(|| Arc::clone(device));
-                return Some(Box::new(move || {
-                    let network = reply.transport.network().ok_or_else(|| damaged("it needs a network"));
-                    let outcome = network.and_then(|network| stream.run(network, device.as_deref()));
-                    Box::new(|| reply.send(outcome))
-                }));
+            self.is_deputy_asleep.store(idle_ticks > TICKS_AWAKE, SeqCst);
+            if idle_ticks > TICKS_AWAKE && self.progress.load(SeqCst) == now {
+                thread::park();
+            } else {
+                thread::park_timeout(TICK);
             }
         }
     }
-    None
-}
 
-/// One message's steps, under way.
-struct Run {
-    device: Arc<dyn Device>,
-    is_measured: bool,
-    results: Vec<u8>,
-    total: Measured,
-}
-
-impl Run {
-    /// Takes the steps before a launch now, and leaves the rest as a job. It replies unless it fails.
-    unsafe fn start(mut self, mut steps: Vec<Step>, payload: &[u8], reply: Reply) -> Result<Option<Job>> {
-        let launch = steps.iter().position(|step| matches!(step, Step::Launch(_)));
-        let rest = steps.split_off(launch.unwrap_or(steps.len()));
-        // SAFETY: passed on from the caller.
-        unsafe { self.take(steps, payload)? };
-        if rest.is_empty() {
-            reply.send_with(Ok((self.total, self.results)));
-            return Ok(None);
-        }
-        let reads_payload =
-            |step: &Step| matches!(step, Step::Copy { route: outboard_device::Route::HostToDevice, .. });
-        let payload = if rest.iter().any(reads_payload) { payload.to_vec() } else { Vec::new() };
-        Ok(Some(Box::new(move || {
-            // SAFETY: passed on from the caller.
-            let outcome = unsafe { self.take(rest, &payload) }.map(|()| (self.total, self.results));
-            Box::new(move || reply.send_with(outcome))
-        })))
-    }
-
-    unsafe fn take(&mut self, steps: Vec<Step>, payload: &[u8]) -> Result<()> {
-        let batch = batches::rebuild(steps, payload, &mut self.results)?;
-        // SAFETY: the host's side of each copy lies in a payload, and the caller vouches for the rest.
-        unsafe {
-            match self.is_measured {
-                _ if batch.ops.is_empty() => Ok(()),
-                true => {
-                    self.device.run_measured(&batch).map(|part| batches::accumulate(&mut self.total, part))
-                }
-                false => self.device.run(&batch),
+    /// Looks once, so as to leave the kernel its cores. One request is a sign that more will come.
+    fn stand_in(&self, job: u64) -> io::Result<()> {
+        let mut expects_more = false;
+        while self.transport.await_message(&|| !expects_more || self.progress.load(SeqCst) != job) {
+            let Ok(mut message) = self.turn.try_lock() else { break };
+            if self.transport.await_message(&|| true) {
+                self.take(&mut message)?.map(|task| self.crew.start(task.job)).transpose()?;
+                expects_more = true;
             }
         }
+        Ok(())
     }
 }

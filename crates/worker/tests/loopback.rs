@@ -20,18 +20,22 @@ impl Transport for Counted {
     fn receive(&self, message: &mut Vec<u8>) -> io::Result<()> {
         self.0.receive(message)
     }
+
+    fn await_message(&self, gives_up: &dyn Fn() -> bool) -> bool {
+        self.0.await_message(gives_up)
+    }
 }
 
 /// The device, the count of messages in both directions, and the worker's socket.
 fn connect() -> (RemoteDevice, Arc<AtomicUsize>, UnixStream) {
     let ((near, far), count) = (UnixStream::pair().unwrap(), Arc::new(AtomicUsize::new(0)));
-    let counted = |stream| Counted(Socket::new(stream).unwrap(), Arc::clone(&count));
+    let counted = |stream| Counted(Socket::new(stream), Arc::clone(&count));
     let transport = Arc::new(counted(far.try_clone().unwrap()));
     std::thread::spawn(move || {
         let devices: Vec<Arc<dyn Device>> =
             CpuBackend::new(1, None).start().into_iter().map(|device| device.unwrap().into()).collect();
         // SAFETY: the tests use only what they allocate.
-        unsafe { serve(transport, &devices, &|question| Ok(question.repeat(2))) }
+        unsafe { serve(transport, devices, Box::new(|question| Ok(question.repeat(2)))) }
     });
     let device = Connection::open(Box::new(counted(near))).unwrap().devices().unwrap().remove(0);
     (device, count, far)
@@ -116,7 +120,7 @@ fn errors_and_the_workers_end_reach_the_caller() {
 fn greeted_with(bytes: &[u8]) -> String {
     let (near, mut far) = UnixStream::pair().unwrap();
     far.write_all(bytes).unwrap();
-    Connection::open(Box::new(Socket::new(near).unwrap())).err().unwrap().to_string()
+    Connection::open(Box::new(Socket::new(near))).err().unwrap().to_string()
 }
 
 #[test]

@@ -45,6 +45,10 @@ impl Transport for Script {
         Ok(())
     }
 
+    fn await_message(&self, _: &dyn Fn() -> bool) -> bool {
+        true
+    }
+
     fn network(&self) -> Option<&dyn Network> {
         Some(self)
     }
@@ -53,10 +57,6 @@ impl Transport for Script {
 impl Network for Script {
     fn members(&self) -> [u32; 2] {
         [0, 1]
-    }
-
-    fn await_message(&self, _: &dyn Fn() -> bool) -> bool {
-        true
     }
 
     unsafe fn send_piece(&self, _: Channel, memory: *const u8, bytes: usize) -> io::Result<()> {
@@ -152,7 +152,7 @@ fn worker(script: Script) {
     let transport: Arc<dyn Transport> = Arc::new(script);
     let device: Arc<dyn Device> = Arc::new(Hollow(DeviceInfo::default()));
     // SAFETY: the device follows no address of the program's.
-    let _ = unsafe { serve(Arc::clone(&transport), &[device], &|question| Ok(question.into())) };
+    let _ = unsafe { serve(Arc::clone(&transport), vec![device], Box::new(|question| Ok(question.into()))) };
     while Arc::strong_count(&transport) > 1 {
         std::thread::yield_now();
     }

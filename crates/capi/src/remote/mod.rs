@@ -1,5 +1,6 @@
 //! Puts the devices of an MPI job's workers in place of the local ones, under `outboard run --remote`.
 
+mod lane;
 pub mod overlap;
 mod rivals;
 
@@ -34,7 +35,7 @@ pub fn install(Setup { settings, backends, .. }: &mut Setup) {
             Ticket::VARIABLE
         ))
     });
-    overlap::prepare();
+    let has_cpp = overlap::program_has_cpp();
     let job = Job::join(Role::Program, settings).unwrap_or_else(|fault| refuse(fault));
     rivals::watch();
     let backend = RemoteBackend::new(job).unwrap_or_else(|error| refuse(error.to_string()));
@@ -42,6 +43,7 @@ pub fn install(Setup { settings, backends, .. }: &mut Setup) {
     if count > most {
         refuse(format!("the workers have {count} devices, and a program can have {most}"));
     }
+    overlap::prepare(count, has_cpp);
     if !ticket.has_local_devices {
         backends.clear();
     }

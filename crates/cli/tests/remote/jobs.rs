@@ -16,14 +16,14 @@ use crate::{CACHE, OUTBOARD, runner, trial};
 
 const EXAMPLE: &str = "examples/cluster.c";
 
-struct Outcome {
-    code: i32,
-    output: String,
-    errors: String,
+pub struct Outcome {
+    pub code: i32,
+    pub output: String,
+    pub errors: String,
 }
 
 impl Outcome {
-    fn of(command: &mut Command) -> Result<Self> {
+    pub fn of(command: &mut Command) -> Result<Self> {
         let output = command.output()?;
         let [output_text, errors] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
@@ -41,13 +41,13 @@ impl Outcome {
         Ok(())
     }
 
-    fn ends(self, succeeds: bool, text: &str) -> Result<Self> {
+    pub fn ends(self, succeeds: bool, text: &str) -> Result<Self> {
         ensure!((self.code == 0) == succeeds, "exit {}\n{}{}", self.code, self.output, self.errors);
         self.says(text).map(|()| self)
     }
 }
 
-fn source(name: &str) -> PathBuf {
+pub fn source(name: &str) -> PathBuf {
     workspace().join(if name.contains('/') { "" } else { "crates/cli/tests/remote/programs" }).join(name)
 }
 

@@ -1,6 +1,7 @@
 //! Remote devices, in real jobs of Open MPI and MPICH on this machine.
 
 mod conformance;
+mod failures;
 mod jobs;
 
 use std::path::Path;
@@ -26,6 +27,6 @@ fn main() -> Result<std::process::ExitCode> {
         return conformance::in_job().map(|()| std::process::ExitCode::SUCCESS);
     }
     let mut trials = conformance::trials()?;
-    trials.extend(jobs::trials());
+    trials.extend(jobs::trials().into_iter().chain(failures::trials()));
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use outboard_device::*;
-use outboard_worker::{Connection, RemoteDevice, Transport, serve, serve_promptly};
+use outboard_worker::{Connection, RemoteDevice, Transport, serve};
 
 use crate::device::{Faulty, INJECTED};
 use crate::wires::{Cut, Hub};
@@ -118,12 +118,7 @@ fn connect(
         let device = Arc::new(Faulty::new(calls, far_devices.len() % 2 == 0));
         let devices = vec![Arc::clone(&device) as Arc<dyn Device>];
         // SAFETY: the work uses only what it allocates.
-        thread::spawn(move || unsafe {
-            match way {
-                Way::Socket => serve(far, &devices, &|_| Ok(Vec::new())),
-                Way::Network => serve_promptly(far, devices, Box::new(|_| Ok(Vec::new()))),
-            }
-        });
+        thread::spawn(move || unsafe { serve(far, devices, Box::new(|_| Ok(Vec::new()))) });
         far_devices.push(device);
         near_ends.push(near);
     }

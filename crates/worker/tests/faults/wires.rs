@@ -25,7 +25,7 @@ pub struct Cut {
 impl Cut {
     pub fn pair(fuse: &Arc<Fuse>) -> Ends {
         let end = |stream: UnixStream| {
-            let socket = Socket::new(stream.try_clone().unwrap()).unwrap();
+            let socket = Socket::new(stream.try_clone().unwrap());
             Self { socket, stream, fuse: Arc::clone(fuse), sending: Mutex::default() }
         };
         let (near, far) = UnixStream::pair().unwrap();
@@ -45,6 +45,10 @@ impl Transport for Cut {
 
     fn receive(&self, message: &mut Vec<u8>) -> io::Result<()> {
         self.socket.receive(message)
+    }
+
+    fn await_message(&self, gives_up: &dyn Fn() -> bool) -> bool {
+        self.socket.await_message(gives_up)
     }
 }
 
@@ -125,16 +129,6 @@ impl Transport for Link {
         self.hub.get((self.other, self.own, None)).map(|bytes| *message = bytes)
     }
 
-    fn network(&self) -> Option<&dyn Network> {
-        Some(self)
-    }
-}
-
-impl Network for Link {
-    fn members(&self) -> [u32; 2] {
-        [self.own, self.other]
-    }
-
     fn await_message(&self, gives_up: &dyn Fn() -> bool) -> bool {
         let mut queues = self.hub.queues.lock().unwrap();
         loop {
@@ -145,6 +139,16 @@ impl Network for Link {
             }
             queues = self.hub.changed.wait_timeout(queues, Duration::from_millis(1)).unwrap().0;
         }
+    }
+
+    fn network(&self) -> Option<&dyn Network> {
+        Some(self)
+    }
+}
+
+impl Network for Link {
+    fn members(&self) -> [u32; 2] {
+        [self.own, self.other]
     }
 
     unsafe fn send_piece(&self, to: Channel, memory: *const u8, bytes: usize) -> io::Result<()> {
