@@ -4,10 +4,9 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 
 use outboard_runtime::HostModule;
-use outboard_symbols::Symbols;
 
 use crate::{array, runtime};
 
@@ -54,11 +53,12 @@ pub fn containing(address: usize) -> HostModule {
 
 /// The file that holds an address, and the address within that file.
 pub fn find_file(address: usize) -> Option<(PathBuf, u64)> {
+    static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok());
     let (name, bias) = with_module(address, |info, _| {
         // SAFETY: the loader's names are C strings.
         (OsStr::from_bytes(unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes()).to_owned(), info.dlpi_addr)
     })?;
-    let file = if name.is_empty() { std::env::current_exe().ok()? } else { name.into() };
+    let file = if name.is_empty() { PROGRAM.clone()? } else { name.into() };
     Some((file, (address as u64).wrapping_sub(bias)))
 }
 
@@ -101,15 +101,14 @@ unsafe extern "C" {
 
 /// The source line from which the program has called this library, if its debug information tells.
 pub fn calling_line() -> Option<String> {
-    static SYMBOLS: LazyLock<Mutex<Symbols>> = LazyLock::new(Mutex::default);
     let mut frames = [std::ptr::null_mut(); 32];
     // SAFETY: the call fills in at most that many return addresses.
     let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
-    let own = containing(&raw const SYMBOLS as usize).memory;
+    let own = containing(calling_line as *const () as usize).memory;
     let caller =
         frames[..count as usize].iter().map(|&frame| frame as usize).find(|frame| !own.contains(frame))?;
     let (file, address) = find_file(caller - 1)?;
-    let found = SYMBOLS.lock().unwrap().locate(&file, address)?;
+    let found = outboard_symbols::locate(&file, address)?;
     Some(format!("{}:{}", found.file, found.line))
 }
 

@@ -21,6 +21,10 @@ pub fn for_each_copy(batch: &Batch, op: &Op, mut visit: impl FnMut(Route, Range<
     }
 }
 
+/// A worker's reply to a batch says in its grid, which has no other use, that it has copied out bytes that
+/// nothing had written. Only then is it asked which.
+pub const FETCHED_UNWRITTEN: [u32; 2] = [1, 0];
+
 /// The range that lies as far from `to` as this one does from `from`.
 pub fn moved(range: Range<usize>, from: usize, to: usize) -> Range<usize> {
     let start = range.start.wrapping_sub(from).wrapping_add(to);

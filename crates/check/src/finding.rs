@@ -21,17 +21,11 @@ pub enum Kind {
     DevicePointerOnHost,
     /// The runtime itself has refused a construct, and has printed why.
     Refused,
+    /// From here on, they are notes.
     NeverCopiedBack,
     LeftMapped,
     LeftAllocated,
     Unchecked,
-}
-
-impl Kind {
-    /// The others are notes.
-    pub fn is_error(self) -> bool {
-        self <= Self::Refused
-    }
 }
 
 /// A place in the program's source, as far as its debug information tells.

@@ -1,57 +1,46 @@
 //! The private folder in which the command, the program and its workers meet.
 
-use std::ffi::OsStr;
+use std::ffi::CStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use outboard_shadow::watch::{self, Hooks, Watch};
 
+use crate::process::{memory_file, own_path};
+
 /// The setting that turns the checker on. Its value is the folder.
 pub const SETTING: &str = "OUTBOARD_CHECK";
-const JOURNAL: &str = "findings";
 
 #[derive(Clone)]
 pub struct Folder(pub PathBuf);
 
-/// What a worker leaves for its program.
-#[derive(Clone, Copy, Debug)]
-pub enum WorkerFile {
-    Output,
-    Errors,
-    /// The faults that it had not told of when one ended it.
-    LastFaults,
-    /// The bytes of its wait status, which the command writes before the program sees the socket close.
-    Status,
-}
-
 impl Folder {
-    pub fn watch_library(&self) -> PathBuf {
+    /// Puts the watch library and an empty journal there, for as long as the result is kept. Both stay in
+    /// memory, since a temporary folder may fill up, or allow no programs.
+    pub fn furnish(&self, watch_library: &[u8]) -> io::Result<impl Sized + use<>> {
+        let link = |name: &CStr, path| {
+            memory_file(name).and_then(|file| symlink(own_path(&file), path).map(|()| file))
+        };
+        let mut library = link(c"outboard-watch", self.watch_library())?;
+        library.write_all(watch_library)?;
+        Ok([library, link(c"outboard-findings", self.journal())?])
+    }
+
+    fn watch_library(&self) -> PathBuf {
         self.0.join("liboutboard_watch.so")
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.0.join("findings")
     }
 
     /// Calls `with` on the command's socket, by a path that is short enough for one.
     pub fn socket<T>(&self, with: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
         let folder = File::open(&self.0)?;
         with(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()).into())
-    }
-
-    pub fn worker_file(&self, program: u32, device: usize, file: WorkerFile) -> PathBuf {
-        self.0.join(format!("{program}-{device}.{file:?}"))
-    }
-
-    pub(crate) fn new_journal(&self) -> PathBuf {
-        self.0.join(format!("{:020}-{}.{JOURNAL}", outboard_runtime::now(), std::process::id()))
-    }
-
-    /// Oldest first.
-    pub fn journals(&self) -> io::Result<Vec<PathBuf>> {
-        let mut paths =
-            std::fs::read_dir(&self.0)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-        paths.retain(|path| path.extension() == Some(OsStr::new(JOURNAL)));
-        paths.sort();
-        Ok(paths)
     }
 
     /// Makes room for the shadow bits, and starts the watch library. No thread is followed yet.

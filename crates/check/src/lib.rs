@@ -5,11 +5,13 @@
 //! next see it, the other side's copy is flagged, and a read of a flagged byte whose copies differ is a bug.
 
 mod copies;
-pub mod finding;
+mod finding;
 pub mod folder;
-pub mod journal;
+mod journal;
 mod process;
 mod program;
+#[cfg(feature = "command")]
+pub mod report;
 mod stack;
 mod talk;
 mod team;
@@ -17,4 +19,4 @@ mod team;
 pub mod worker;
 
 pub use program::{Checker, Surroundings};
-pub use talk::Greeting;
+pub use talk::{Greeting, WorkerFile};

@@ -1,8 +1,10 @@
 //! What the program and its workers both do with their process.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::path::PathBuf;
 
 use outboard_shadow::COMMON;
 
@@ -10,6 +12,25 @@ unsafe extern "C" {
     pub static stdout: *mut libc::FILE;
     pub static stderr: *mut libc::FILE;
     fn ftrylockfile(stream: *mut libc::FILE) -> libc::c_int;
+}
+
+pub fn memory_file(name: &CStr) -> io::Result<File> {
+    // SAFETY: the name is a C string, and the new descriptor has no other owner.
+    unsafe {
+        match libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC) {
+            -1 => Err(io::Error::last_os_error()),
+            descriptor => Ok(File::from_raw_fd(descriptor)),
+        }
+    }
+}
+
+/// By which other processes open a process's file.
+pub fn path_of(process: u32, descriptor: u32) -> PathBuf {
+    format!("/proc/{process}/fd/{descriptor}").into()
+}
+
+pub fn own_path(file: &File) -> PathBuf {
+    path_of(std::process::id(), file.as_raw_fd() as u32)
 }
 
 pub fn map_common(file: &File) -> io::Result<()> {

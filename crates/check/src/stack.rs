@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::path::{Path, PathBuf};
 
-use outboard_symbols::Symbols;
+use outboard_symbols::{FindFile, Location};
 
 use crate::finding::Place;
 
@@ -66,11 +66,7 @@ pub fn frames(last: impl Fn(&Frame) -> bool) -> Vec<Frame> {
     walk.0
 }
 
-/// The file that holds an address, and the address within that file.
-pub type FindFile = fn(usize) -> Option<(PathBuf, u64)>;
-
 pub struct Locator {
-    symbols: Symbols,
     find_file: FindFile,
     own_file: Option<PathBuf>,
     known: BTreeMap<(PathBuf, u64), Option<Place>>,
@@ -79,7 +75,7 @@ pub struct Locator {
 impl Locator {
     pub fn new(find_file: FindFile) -> Self {
         let own_file = find_file(Self::new as *const () as usize).map(|(path, _)| path);
-        Self { symbols: Symbols::default(), find_file, own_file, known: BTreeMap::new() }
+        Self { find_file, own_file, known: BTreeMap::new() }
     }
 
     /// `None` unless the code is the program's own.
@@ -92,10 +88,8 @@ impl Locator {
         let locate = |(path, address): &(PathBuf, u64)| {
             // An instruction that the compiler has merged from several lines has none, so the next one's is taken.
             let line = (0..NEARBY).find_map(|ahead| {
-                let mut frames = self.symbols.inlined(path, address + ahead);
-                frames
-                    .find(|found| found.line > 0 && !is_system_header(&found.file))
-                    .map(|found| (found, ahead > 0))
+                let is_own = |found: &Location| found.line > 0 && !is_system_header(&found.file);
+                outboard_symbols::locate_where(path, address + ahead, is_own).map(|found| (found, ahead > 0))
             });
             match line {
                 Some((found, is_nearby)) => Some(Place {
@@ -104,9 +98,10 @@ impl Locator {
                     line: Some(found.line),
                     function: found.function,
                 }),
-                None => {
-                    Some(Place { function: Some(self.symbols.function(path, *address)?), ..Place::default() })
-                }
+                None => Some(Place {
+                    function: Some(outboard_symbols::function(path, *address)?),
+                    ..Place::default()
+                }),
             }
         };
         self.known.entry(found).or_insert_with_key(locate).clone()

@@ -1,19 +1,21 @@
 //! What the program's half of the checker and a worker's half say to each other. Addresses are the device's.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::finding::Place;
+use crate::process::path_of;
 
 /// The most bytes of data in one question.
 pub const PIECE: usize = 1 << 20;
 
 /// Small blocks are packed, and handed out in stocks, once this many have had their size.
 pub const ROUTINE: usize = 256;
-pub const STOCK: usize = 32;
 
 /// What a program first sends to the command, which starts a worker for it.
 #[derive(Clone, Copy, Debug)]
@@ -22,17 +24,33 @@ pub struct Greeting {
     pub device: usize,
     pub devices: usize,
     pub thread_limit: u32,
+    /// The program's descriptor of each [`WorkerFile`].
+    pub files: [u32; 4],
+}
+
+/// What a worker leaves for its program. They are in the program's memory, so a full disk loses nothing.
+#[derive(Clone, Copy, Debug)]
+pub enum WorkerFile {
+    Output,
+    Errors,
+    /// The faults that it had not told of when one ended it.
+    LastFaults,
+    /// The bytes of its wait status, which the command writes before the program sees the socket close.
+    Status,
 }
 
 impl Greeting {
-    pub const BYTES: usize = 16;
-
-    pub fn words(self) -> [u32; 4] {
-        [self.program, self.device as u32, self.devices as u32, self.thread_limit]
+    pub fn words(self) -> [u32; 8] {
+        let [a, b, c, d] = self.files;
+        [self.program, self.device as u32, self.devices as u32, self.thread_limit, a, b, c, d]
     }
 
-    pub fn from_words([program, device, devices, thread_limit]: [u32; 4]) -> Self {
-        Self { program, device: device as usize, devices: devices as usize, thread_limit }
+    pub fn from_words([program, device, devices, thread_limit, files @ ..]: [u32; 8]) -> Self {
+        Self { program, device: device as usize, devices: devices as usize, thread_limit, files }
+    }
+
+    pub fn open(self, file: WorkerFile) -> io::Result<File> {
+        File::options().append(true).open(path_of(self.program, self.files[file as usize]))
     }
 }
 
@@ -42,7 +60,7 @@ pub enum Question {
     Share(OsString),
     /// Load the libraries that an image is about to need.
     Open(Vec<OsString>),
-    /// Gives the addresses of up to [`STOCK`] new blocks of this size.
+    /// Gives the addresses of several new blocks of this size.
     Stock(usize),
     /// The range is all that the program may use of its block, and nothing has written it.
     TrackNew(Range<usize>),
@@ -51,6 +69,13 @@ pub enum Question {
     ForgetGlobal(Range<usize>),
     /// The host has written these values to its copy of the bytes at each address.
     HostWrote(Vec<(usize, ByteBuf)>),
+    /// Copy these values to an address. It is a batch for which nobody waits.
+    Put(u64, ByteBuf),
+    /// The same for a pointer that the runtime attaches.
+    Attach {
+        to: u64,
+        value: u64,
+    },
     /// What was copied to these bytes was itself unwritten.
     SetUnwritten(Vec<Range<usize>>),
     /// The range has been copied to the host, perhaps to its own mapping. Gives the unwritten runs.

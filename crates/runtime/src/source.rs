@@ -50,6 +50,11 @@ impl SourceText {
         let is_symbol = !text.is_empty() && !text.starts_with(';');
         parse_variable(&text).map(Variable::into_name).or(is_symbol.then_some(text))
     }
+
+    /// As `name`, if the program's source spells it so.
+    pub fn real_name(self) -> Option<String> {
+        self.name().filter(|name| name.split('@').next() != Some(NAMELESS))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

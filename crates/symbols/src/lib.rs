@@ -2,8 +2,9 @@
 
 mod locals;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use addr2line::Loader;
 pub use locals::{Base, Local, locals};
@@ -16,38 +17,40 @@ pub struct Location {
     pub function: Option<String>,
 }
 
-/// Keeps the files that it has read.
-#[derive(Default)]
-pub struct Symbols(HashMap<PathBuf, Option<Loader>>);
+/// The file that holds an address of the program's code, and the address within that file.
+pub type FindFile = fn(usize) -> Option<(PathBuf, u64)>;
 
-impl Symbols {
-    fn open(&mut self, path: &Path) -> Option<&Loader> {
-        self.0.entry(path.into()).or_insert_with(|| Loader::new(path).ok()).as_ref()
-    }
+/// A process reads each file once.
+fn with_file<T>(path: &Path, read: impl FnOnce(&Loader) -> Option<T>) -> Option<T> {
+    static FILES: Mutex<BTreeMap<PathBuf, Option<Loader>>> = Mutex::new(BTreeMap::new());
+    read(FILES.lock().ok()?.entry(path.into()).or_insert_with(|| Loader::new(path).ok()).as_ref()?)
+}
 
-    /// `address` is the file's own: the one in memory, less the load bias. For a return address, pass
-    /// the byte before it. `None` if the file has no debug information there.
-    pub fn locate(&mut self, path: &Path, address: u64) -> Option<Location> {
-        self.inlined(path, address).next()
-    }
+/// `address` is the file's own: the one in memory, less the load bias. For a return address, pass
+/// the byte before it. `None` if the file has no debug information there.
+pub fn locate(path: &Path, address: u64) -> Option<Location> {
+    locate_where(path, address, |_| true)
+}
 
-    /// As `locate`, followed by the call of each function that was inlined there.
-    pub fn inlined(&mut self, path: &Path, address: u64) -> impl Iterator<Item = Location> {
-        let mut frames = self.open(path).and_then(|file| file.find_frames(address).ok());
-        std::iter::from_fn(move || frames.as_mut()?.next().ok()?).filter_map(|frame| {
+/// As `locate`. If that is not wanted, it goes on to the call of each function that was inlined there.
+pub fn locate_where(path: &Path, address: u64, is_wanted: fn(&Location) -> bool) -> Option<Location> {
+    with_file(path, |file| {
+        let mut frames = file.find_frames(address).ok()?;
+        let mut locations = std::iter::from_fn(|| frames.next().ok()?).filter_map(|frame| {
             let location = frame.location?;
             Some(Location {
                 file: location.file?.into(),
                 line: location.line?,
                 function: frame.function.and_then(|name| Some(demangle(&name.raw_name().ok()?))),
             })
-        })
-    }
+        });
+        locations.find(is_wanted)
+    })
+}
 
-    /// The symbol at or before an address, which even a program without debug information has.
-    pub fn function(&mut self, path: &Path, address: u64) -> Option<String> {
-        self.open(path)?.find_symbol(address).map(demangle)
-    }
+/// The symbol at or before an address, which even a program without debug information has.
+pub fn function(path: &Path, address: u64) -> Option<String> {
+    with_file(path, |file| file.find_symbol(address).map(demangle))
 }
 
 /// A symbol of C++ or Fortran as the source spells it. Any other stays as it is.
@@ -68,11 +71,8 @@ pub fn kernel_title(symbol: &str) -> String {
         let (function, line) =
             symbol.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
         let line: u32 = line.split('_').next()?.parse().ok()?;
-        let function = addr2line::demangle_auto(function.into(), None);
-        // flang's names are `_QQmain`, `_QPname` and `_QMmodulePname`.
-        let fortran = function.strip_prefix("_Q").and_then(|name| name.rsplit(char::is_uppercase).next());
-        let plain = function.rsplit_once('(').map_or(&*function, |(name, _)| name);
-        Some(format!("{}:{line}", fortran.unwrap_or(plain)))
+        let function = demangle(function);
+        Some(format!("{}:{line}", function.rsplit_once('(').map_or(&*function, |(name, _)| name)))
     };
     parts().unwrap_or_else(|| symbol.into())
 }

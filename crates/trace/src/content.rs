@@ -7,12 +7,12 @@ use outboard_runtime::event::Transfer;
 use twox_hash::XxHash3_64;
 
 /// Smaller items are scalars and array descriptors, whose copies a program cannot avoid.
-const SMALLEST: usize = 256;
+pub const SMALLEST: u64 = 256;
 
 /// The hash of the host's side of a transfer that has just ended.
 pub fn hash(transfer: &Transfer) -> Option<u64> {
     let host = match transfer.route {
-        _ if transfer.bytes < SMALLEST || transfer.is_private => return None,
+        _ if (transfer.bytes as u64) < SMALLEST || transfer.is_private => return None,
         Route::HostToDevice => transfer.from,
         Route::DeviceToHost => transfer.to,
         Route::DeviceToDevice => return None,

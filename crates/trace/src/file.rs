@@ -66,13 +66,11 @@ impl TraceFile {
         let mut trace = Self { path, origin: now(), file, length: 0 };
         let date = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
         let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-        let name = serde_json::json!({ "name": program.file_name().unwrap_or_default().to_string_lossy() });
-        let process = std::process::id();
-        let header = format!(
-            "{{\"displayTimeUnit\":\"ns\",\"beginningOfTime\":{date},\"traceEvents\":[\n\
-             {{\"name\":\"process_name\",\"args\":{name},\"ph\":\"M\",\"pid\":{process},\"tid\":{process},\"ts\":0}}"
-        );
-        trace.append(&mut header.into_bytes())?;
+        let (name, mut first) = (program.file_name().unwrap_or_default().to_string_lossy(), Vec::new());
+        crate::line::name_track(&mut first, "process_name", std::process::id().into(), &name);
+        let header = format!("{{\"displayTimeUnit\":\"ns\",\"beginningOfTime\":{date},\"traceEvents\":[");
+        // No comma comes before the first event.
+        trace.append(&mut [header.as_bytes(), &first[1..]].concat())?;
         Ok(trace)
     }
 

@@ -19,9 +19,10 @@ use std::sync::{Mutex, OnceLock};
 use outboard_device::Module;
 use outboard_runtime::event::{Activity, Event, Observer, Timing};
 use outboard_runtime::{Clauses, Context, Settings, report};
+use outboard_symbols::FindFile;
 
+pub use crate::content::SMALLEST;
 use crate::file::Destination;
-pub use crate::site::FindFile;
 use crate::track::Track;
 use crate::writer::Writer;
 

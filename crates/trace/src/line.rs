@@ -1,4 +1,6 @@
 //! Formats one event. A general JSON writer would cost several times what the traced region does.
+//!
+//! `outboard-profile` takes lines apart again, and knows each key that follows a head.
 
 use serde_json::Value;
 
@@ -14,9 +16,10 @@ pub fn place(thread: u64) -> Box<[u8]> {
     format!("}},\"pid\":{},\"tid\":{thread},\"ts\":", std::process::id()).into_bytes().into()
 }
 
-pub fn name_track(text: &mut Vec<u8>, thread: u64, name: &str) {
-    let mut line = Line::new(text, &head("track", "thread_name", &serde_json::json!({ "name": name })));
-    line.text(&place(thread)).text(b"0,\"ph\":\"M\"}");
+/// `kind` is `thread_name` or `process_name`.
+pub fn name_track(text: &mut Vec<u8>, kind: &str, thread: u64, name: &str) {
+    let mut line = Line::new(text, &head("track", kind, &serde_json::json!({ "name": name })));
+    line.text(&place(thread)).microseconds(0).text(b",\"ph\":\"M\"}");
 }
 
 pub struct Line<'a>(&'a mut Vec<u8>);

@@ -1,56 +1,41 @@
 //! The parts of events that repeat, formatted once for each place in the program.
 
-use std::path::PathBuf;
-use std::sync::Mutex;
-
 use foldhash::HashMap;
 use outboard_runtime::SourceText;
 use outboard_runtime::event::{Activity, Kind};
-use outboard_symbols::Symbols;
+use outboard_symbols::FindFile;
 use serde_json::{Value, json};
 
 use crate::line;
 
-/// The file that holds an address of the program's code, and the address within that file.
-pub type FindFile = fn(usize) -> Option<(PathBuf, u64)>;
-
-/// Tells where activities are in the program's source.
-pub struct Locator {
-    pub find_file: FindFile,
-    pub symbols: Mutex<Symbols>,
-}
-
-impl Locator {
-    /// Compilers pass a construct's line. The debug information has a routine's, and each file's folder.
-    fn describe(&self, activity: &Activity, wants_path: bool) -> Value {
-        let given = activity.source.location();
-        let mut place = json!({ "source": given.as_ref().map_or("unknown".into(), ToString::to_string) });
-        if given.is_some() && !wants_path {
-            return place;
-        }
-        let Some((file, address)) = activity.caller.checked_sub(1).and_then(self.find_file) else {
-            return place;
-        };
-        let mut symbols = self.symbols.lock().unwrap();
-        match (symbols.locate(&file, address), given) {
-            (Some(found), Some(given)) if file_name(&found.file) != file_name(&given.file) => {}
-            (Some(found), given) => {
-                if given.is_none() {
-                    place["source"] = format!("{}:{}", file_name(&found.file), found.line).into();
-                }
-                if wants_path {
-                    place["path"] = found.file.into();
-                }
-            }
-            (None, Some(_)) => {}
-            (None, None) => {
-                let function = symbols.function(&file, address).unwrap_or_else(|| "unknown".into());
-                let file = file.to_string_lossy();
-                place["source"] = format!("{function} ({}+{address:#x})", file_name(&file)).into();
-            }
-        }
-        place
+/// Compilers pass a construct's line. The debug information has a routine's, and each file's folder.
+fn describe(activity: &Activity, find_file: FindFile, wants_path: bool) -> Value {
+    let given = activity.source.location();
+    let mut place = json!({ "source": given.as_ref().map_or("unknown".into(), ToString::to_string) });
+    if given.is_some() && !wants_path {
+        return place;
     }
+    let Some((file, address)) = activity.caller.checked_sub(1).and_then(find_file) else {
+        return place;
+    };
+    match (outboard_symbols::locate(&file, address), given) {
+        (Some(found), Some(given)) if file_name(&found.file) != file_name(&given.file) => {}
+        (Some(found), given) => {
+            if given.is_none() {
+                place["source"] = format!("{}:{}", file_name(&found.file), found.line).into();
+            }
+            if wants_path {
+                place["path"] = found.file.into();
+            }
+        }
+        (None, Some(_)) => {}
+        (None, None) => {
+            let function = outboard_symbols::function(&file, address).unwrap_or_else(|| "unknown".into());
+            let file = file.to_string_lossy();
+            place["source"] = format!("{function} ({}+{address:#x})", file_name(&file)).into();
+        }
+    }
+    place
 }
 
 fn file_name(path: &str) -> &str {
@@ -102,7 +87,7 @@ impl Sites {
 
     /// The activity's index in `sites`.
     #[inline]
-    pub fn find(&mut self, activity: &Activity, locator: &Locator, is_detailed: bool) -> usize {
+    pub fn find(&mut self, activity: &Activity, find_file: FindFile, is_detailed: bool) -> usize {
         let (category, name) = match activity.kind {
             Kind::Target => ("construct", "target"),
             Kind::EnterData => ("construct", "target enter data"),
@@ -112,7 +97,7 @@ impl Sites {
         };
         let key = (activity.caller, activity.source.address(), activity.device, name.as_ptr() as usize);
         *self.by_call.entry(key).or_insert_with(|| {
-            let arguments = locator.describe(activity, is_detailed);
+            let arguments = describe(activity, find_file, is_detailed);
             let mut own = arguments.clone();
             activity.device.into_iter().for_each(|device| own["device"] = device.into());
             activity.is_nowait.then(|| own["nowait"] = true.into());

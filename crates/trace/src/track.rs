@@ -36,13 +36,13 @@ impl Track {
         let thread = unsafe { libc::gettid() } as u32;
         let name =
             if thread == std::process::id() { "main thread".into() } else { format!("thread {thread}") };
-        line::name_track(&mut self.text, thread.into(), &name);
+        line::name_track(&mut self.text, "thread_name", thread.into(), &name);
         self.place = line::place(thread.into());
     }
 
     #[inline]
     pub fn begin(&mut self, writer: &Writer, activity: &Activity, clauses: &Clauses) {
-        let site = self.sites.find(activity, &writer.locator, self.is_detailed);
+        let site = self.sites.find(activity, writer.find_file, self.is_detailed);
         self.used.clear();
         if self.is_detailed {
             // `is_device_ptr` passes a device address as a plain value.
@@ -72,7 +72,7 @@ impl Track {
     fn site(&mut self, writer: &Writer, activity: &Activity) -> usize {
         match self.open.last() {
             Some(&(site, _)) => site,
-            None => self.sites.find(activity, &writer.locator, self.is_detailed),
+            None => self.sites.find(activity, writer.find_file, self.is_detailed),
         }
     }
 

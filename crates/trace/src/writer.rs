@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use outboard_runtime::{Context, now, report};
+use outboard_symbols::FindFile;
 use serde_json::json;
 
 use crate::file::TraceFile;
 use crate::line::{self, Line};
 use crate::signals;
-use crate::site::{FindFile, Locator};
 use crate::track::Track;
 
 /// A thread hands over its text when it has this much.
@@ -47,7 +47,7 @@ struct Shared {
 }
 
 pub struct Writer {
-    pub locator: Locator,
+    pub find_file: FindFile,
     pub hashing_head: Box<[u8]>,
     origin: u64,
     lanes: Mutex<Vec<Vec<Lane>>>,
@@ -61,7 +61,7 @@ impl Writer {
     pub fn start(file: TraceFile, find_file: FindFile) -> Result<Self, String> {
         let (chunks, received) = sync_channel(BACKLOG);
         let writer = Self {
-            locator: Locator { find_file, symbols: Mutex::default() },
+            find_file,
             hashing_head: line::head("profiler", "hashing", &json!({})),
             origin: file.origin,
             lanes: Mutex::default(),
@@ -122,7 +122,12 @@ impl Writer {
         let index = lanes.iter().position(|lane| lane.busy_until <= busy.start).unwrap_or_else(|| {
             let thread = FIRST_LANE + device as u64 * LANES_PER_DEVICE + lanes.len() as u64;
             let more = if lanes.is_empty() { String::new() } else { format!(", lane {}", lanes.len() + 1) };
-            line::name_track(text, thread, &format!("device {device} ({}){more}", context.info().kind));
+            line::name_track(
+                text,
+                "thread_name",
+                thread,
+                &format!("device {device} ({}){more}", context.info().kind),
+            );
             lanes.push(Lane { place: line::place(thread), busy_until: 0 });
             lanes.len() - 1
         });

@@ -14,7 +14,7 @@ use outboard_shadow::{
 use serde_bytes::ByteBuf;
 
 use super::host_memory::Reader;
-use super::ledger::{Data, Ledger, Mark, Site};
+use super::ledger::{Data, Ledger, Mark, Origin, Site};
 use super::{bounds, explain, observer};
 use crate::copies::moved;
 use crate::talk::{News, PIECE, Question};
@@ -70,16 +70,12 @@ impl Ledger {
                 FLAGGED.runs(host.clone(), false).for_each(|new| snapshot.take(new, &mut reader));
                 JUDGED.fill(host.clone(), false);
                 FLAGGED.fill(host.clone(), true);
-                let change = (data.host.start, host == data.host && host.len() <= size_of::<u64>());
-                changed.extend((changed.last() != Some(&change)).then_some(change));
+                changed.extend(Some(data.host.start).filter(|start| changed.last() != Some(start)));
             }
         }
         let writer = observer::current().map(|current| Arc::clone(&current.site));
-        for (host, is_written_scalar) in changed {
-            records.mappings.entry(host).and_modify(|data| {
-                data.writer.clone_from(&writer);
-                data.is_written_scalar |= is_written_scalar;
-            });
+        for host in changed {
+            records.mappings.entry(host).and_modify(|data| data.writer.clone_from(&writer));
         }
         faults.into_iter().for_each(|(fault, count)| self.report_fault(device, &fault, count));
         Ok(())
@@ -147,17 +143,20 @@ impl Ledger {
         }
     }
 
-    pub fn copied_out(&mut self, device: usize, to: Range<usize>, from: Range<usize>) -> Result<()> {
-        let own = self.own_mapping(device, &to, &from);
-        let (is_to_own, is_written) =
-            (own.is_some(), own.as_ref().is_some_and(|data| data.is_written_scalar));
-        own.into_iter().for_each(|data| data.has_moved = true);
+    pub fn copied_out(
+        &mut self,
+        device: usize,
+        to: Range<usize>,
+        from: Range<usize>,
+        may_be_unwritten: bool,
+    ) -> Result<()> {
+        let is_to_own = self.own_mapping(device, &to, &from).map(|data| data.has_moved = true).is_some();
         let (link, question) =
             (&self.records(device).link, Question::Fetched { range: from.clone(), is_to_own });
         let mut unwritten: Vec<Range<usize>> = Vec::new();
-        match is_written {
-            true => link.tell(&question),
-            false => unwritten = link.ask(&question)?,
+        match may_be_unwritten {
+            true => unwritten = link.ask(&question)?,
+            false => link.tell(&question),
         }
         match is_to_own && !self.is_mapped_elsewhere(device, &to) {
             true => rearm(to.clone()),
@@ -207,7 +206,7 @@ impl Ledger {
         } else if !is_shared && !FLAGGED.any(host.clone()) {
             [ARMED, JUDGED].into_iter().for_each(|plane| plane.fill(host.clone(), false));
         }
-        if data.origin == super::ledger::Origin::Mapped {
+        if data.origin == Origin::Mapped {
             self.records(device).others.insert(data.device.start, data);
         }
     }

@@ -3,7 +3,6 @@
 use std::ffi::{CStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
@@ -18,10 +17,9 @@ use outboard_shadow::{COMMON, PAGE};
 use rangemap::RangeSet;
 
 use super::link::Link;
-use super::{Checker, explain, observer};
-use crate::copies::for_each_copy;
-use crate::talk::Greeting;
-use crate::{process, team};
+use super::{Checker, batches, explain};
+use crate::process;
+use crate::talk::PIECE;
 
 /// The parts of the common memory that are allocated.
 static COMMON_IN_USE: LazyLock<Mutex<RangeSet<usize>>> = LazyLock::new(Mutex::default);
@@ -65,16 +63,11 @@ struct Checked {
 fn common_memory() -> Result<OsString> {
     static FILE: OnceLock<io::Result<File>> = OnceLock::new();
     let create = || {
-        // SAFETY: the name is a C string, and the new descriptor has no other owner.
-        let file = match unsafe { libc::memfd_create(c"outboard-common".as_ptr(), libc::MFD_CLOEXEC) } {
-            -1 => return Err(io::Error::last_os_error()),
-            // SAFETY: as above.
-            descriptor => unsafe { File::from_raw_fd(descriptor) },
-        };
+        let file = process::memory_file(c"outboard-common")?;
         file.set_len(COMMON.len() as u64).and_then(|()| process::map_common(&file)).map(|()| file)
     };
     match FILE.get_or_init(create) {
-        Ok(file) => Ok(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()),
+        Ok(file) => Ok(process::own_path(file).into()),
         Err(cause) => {
             Err(DeviceError::Failed(format!("the checker cannot share memory with its worker: {cause}")))
         }
@@ -89,14 +82,8 @@ impl Checked {
         }
         let open = || {
             let Self { checker, index: device, devices, .. } = *self;
-            let greeting = Greeting {
-                program: std::process::id(),
-                device,
-                devices,
-                thread_limit: self.info.thread_limit,
-            };
             checker.has_workers.store(true, Relaxed);
-            let link = Arc::new(Link::open(greeting, common_memory()?)?);
+            let link = Arc::new(Link::open(device, devices, self.info.thread_limit, common_memory()?)?);
             checker.hold().add_device(device, Arc::clone(&link));
             Ok(link)
         };
@@ -107,12 +94,14 @@ impl Checked {
     fn on_worker<T>(&self, work: impl FnOnce(&Link) -> Result<T>) -> Result<T> {
         let link = self.link()?;
         let outcome = work(link);
-        let Some((status, faults)) = outcome.is_err().then(|| link.remains()).flatten() else {
+        let Some(status) = outcome.is_err().then(|| link.status()).flatten() else {
             return outcome;
         };
         link.pass_on_output();
         let mut ledger = self.checker.hold();
-        faults.into_iter().for_each(|(fault, count)| ledger.report_fault(self.index, &fault, count));
+        link.last_faults()
+            .into_iter()
+            .for_each(|(fault, count)| ledger.report_fault(self.index, &fault, count));
         if let Some(signal) = status.signal() {
             process::flush();
             // SAFETY: they have no preconditions.
@@ -164,6 +153,10 @@ impl Device for Checked {
         self.on_worker(|link| link.device.variable(module, name))
     }
 
+    fn variables(&self, module: Module, names: &[&CStr]) -> Result<Vec<Option<Variable>>> {
+        self.on_worker(|link| link.device.variables(module, names))
+    }
+
     fn kernel(&self, module: Module, name: &CStr) -> Result<Option<KernelInfo>> {
         self.on_worker(|link| link.device.kernel(module, name))
     }
@@ -188,7 +181,11 @@ impl Device for Checked {
         if kind == MemoryKind::Device {
             self.checker.hold().freed(self.index, start..start + bytes);
             // SAFETY: passed on from the caller.
-            return unsafe { link.device.free(kind, address, bytes) };
+            unsafe { link.device.free(kind, address, bytes) };
+            // The host may be about to need that much memory itself.
+            return if bytes >= PIECE {
+                link.device.connection().flush()
+            };
         }
         let length = bytes.max(1).next_multiple_of(PAGE);
         // SAFETY: nothing uses these pages.
@@ -201,34 +198,12 @@ impl Device for Checked {
     }
 
     unsafe fn submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
-        let run = |link: &Link| {
-            let mut launching = batch.ops.iter().any(|op| matches!(op, Op::Launch)).then(|| batch.clone());
-            if let Some(Batch { launch, .. }) = &mut launching {
-                team::pack(launch);
-                self.checker.hold().launch(
-                    self.index,
-                    launch.kernel.handle.0,
-                    observer::current().unwrap_or_default(),
-                );
-            }
-            // SAFETY: passed on from the caller.
-            unsafe { link.device.run(launching.as_ref().unwrap_or(batch))? };
-            let (mut ledger, mut outcome) = (self.checker.hold(), Ok(None));
-            for op in &batch.ops {
-                for_each_copy(batch, op, |route, to, from| match route {
-                    Route::HostToDevice => ledger.copied_in(self.index, to, from),
-                    Route::DeviceToHost if outcome.is_ok() => {
-                        outcome = ledger.copied_out(self.index, to, from).map(|()| None)
-                    }
-                    _ => {}
-                });
-            }
-            outcome
-        };
         let changes_device_alone = |op: &Op| match *op {
             Op::Copy { route, .. } | Op::StridedCopy { route, .. } => route == Route::DeviceToDevice,
             _ => matches!(op, Op::Launch | Op::Fill { .. }),
         };
+        // SAFETY: passed on from the caller.
+        let run = |link: &Link| unsafe { batches::run(self.index, link, batch) }.map(|()| None);
         if batch.ops.iter().any(changes_device_alone) { self.running(run) } else { self.on_worker(run) }
     }
 

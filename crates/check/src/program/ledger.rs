@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use outboard_device::Module;
+use outboard_runtime::event::Mapping;
 use outboard_runtime::{Item, Location, report};
 use outboard_shadow::overlap;
 use outboard_shadow::watch::Tally;
+use outboard_symbols::FindFile;
 use rangemap::RangeMap;
 
 use super::bounds::Variables;
@@ -18,7 +20,7 @@ use super::link::Link;
 use crate::copies::moved;
 use crate::finding::{Finding, Place};
 use crate::journal::Journal;
-use crate::stack::{FindFile, Locator, near};
+use crate::stack::{Locator, near};
 
 /// A construct, or a call of a routine.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -57,11 +59,19 @@ pub struct Data {
     pub released: Option<Arc<Site>>,
     /// Whether any of it has been copied, which scratch space never is.
     pub has_moved: bool,
-    /// Whether it is one word at most, and a kernel has written all of it.
-    pub is_written_scalar: bool,
 }
 
 impl Data {
+    pub fn new(name: Option<Arc<str>>, origin: Origin, mapping: &Mapping, made: Arc<Site>) -> Self {
+        let (host, start) = (mapping.host.clone(), mapping.device as usize);
+        Self { name, origin, host: host.clone(), ..Self::allocated(start..start + host.len(), made) }
+    }
+
+    pub fn allocated(device: Range<usize>, made: Arc<Site>) -> Self {
+        let (name, host, writer, released, has_moved) = Default::default();
+        Self { name, origin: Origin::Allocated, host, device, made, writer, released, has_moved }
+    }
+
     pub fn on_device(&self, host: Range<usize>) -> Range<usize> {
         moved(host, self.host.start, self.device.start)
     }
@@ -196,7 +206,7 @@ impl Ledger {
     pub fn report(&mut self, finding: Finding, count: usize) -> &'static Tally {
         let journal = match self.journal.take() {
             Some(journal) => Ok(journal),
-            None => Journal::create(&checker().folder.new_journal()),
+            None => Journal::open(checker().folder.journal()),
         };
         let tally = journal.and_then(|journal| self.journal.insert(journal).tally(&finding)).unwrap_or_else(
             |cause| {

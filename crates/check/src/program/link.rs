@@ -3,32 +3,46 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use object::{Object, ObjectSymbol};
-use outboard_device::{Device, DeviceAddress, DeviceError, MemoryKind, Result};
+use outboard_device::{Batch, Device, DeviceAddress, DeviceError, Measured, MemoryKind, Result};
 use outboard_shadow::PAGE;
 use outboard_worker::{Connection, RemoteDevice, Socket};
 use serde::de::DeserializeOwned;
 
 use super::checker;
-use crate::folder::WorkerFile;
 use crate::process;
-use crate::talk::{Fault, Greeting, Question, ROUTINE, decode, encode};
+use crate::talk::{Fault, Greeting, Question, ROUTINE, WorkerFile, decode, encode};
 
 pub struct Link {
     pub device: RemoteDevice,
-    greeting: Greeting,
-    /// What the worker has printed to its two streams, from the part that has not been passed on.
-    printed: Mutex<[File; 2]>,
+    /// By [`WorkerFile`], each at the part that has not been read.
+    files: Mutex<[File; 4]>,
     /// For each small size, how many blocks have had it, and those that are ready.
     stocks: Mutex<BTreeMap<usize, (usize, Vec<usize>)>>,
+    kernels_in_flight: AtomicUsize,
+}
+
+/// Gives what has been added to the file, and frees the memory of that.
+fn drain(mut file: &File) -> Vec<u8> {
+    let mut news = Vec::new();
+    if Read::take(file, u64::MAX).read_to_end(&mut news).is_ok_and(|bytes| bytes > 0) {
+        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        // SAFETY: it touches no memory of this process.
+        _ = file
+            .stream_position()
+            .map(|end| unsafe { libc::fallocate(file.as_raw_fd(), mode, 0, end as i64) });
+    }
+    news
 }
 
 fn failed(cause: io::Error) -> DeviceError {
@@ -59,27 +73,49 @@ fn connect(path: PathBuf) -> io::Result<File> {
 }
 
 impl Link {
-    pub fn open(greeting: Greeting, common: OsString) -> Result<Self> {
-        let folder = &checker().folder;
-        let path = |file| folder.worker_file(greeting.program, greeting.device, file);
-        let mut socket = folder.socket(connect).map_err(failed)?;
+    pub fn open(device: usize, devices: usize, thread_limit: u32, common: OsString) -> Result<Self> {
+        let file = || process::memory_file(c"outboard-worker").map_err(failed);
+        let files = [file()?, file()?, file()?, file()?];
+        let descriptors = files.each_ref().map(|file| file.as_raw_fd() as u32);
+        let greeting =
+            Greeting { program: std::process::id(), device, devices, thread_limit, files: descriptors };
+        let mut socket = checker().folder.socket(connect).map_err(failed)?;
         socket.write_all(greeting.words().map(u32::to_le_bytes).as_flattened()).map_err(failed)?;
-        let connection = Connection::open(Box::new(
-            Socket::new(OwnedFd::from(socket).into()).map_err(failed)?,
-        ))
-        .map_err(|error| {
-            let said = std::fs::read_to_string(path(WorkerFile::Errors)).unwrap_or_default();
-            failed(io::Error::other(format!("{error}\n{}", said.trim())))
-        })?;
+        let connection =
+            Connection::open(Box::new(Socket::new(OwnedFd::from(socket).into()))).map_err(|error| {
+                let said = drain(&files[WorkerFile::Errors as usize]);
+                failed(io::Error::other(format!("{error}\n{}", String::from_utf8_lossy(&said).trim())))
+            })?;
         connection.ask_extension(encode(&Question::Share(common)))?;
-        let [output, errors] =
-            [WorkerFile::Output, WorkerFile::Errors].map(|file| File::open(path(file)).map_err(failed));
+        let (stocks, kernels_in_flight) = Default::default();
         Ok(Self {
             device: connection.devices()?.remove(0),
-            greeting,
-            stocks: Mutex::default(),
-            printed: Mutex::new([output?, errors?]),
+            files: Mutex::new(files),
+            stocks,
+            kernels_in_flight,
         })
+    }
+
+    fn drain(&self, file: WorkerFile) -> Vec<u8> {
+        drain(&self.files.lock().unwrap()[file as usize])
+    }
+
+    /// # Safety
+    /// Every range in the batch is valid.
+    pub unsafe fn launch(&self, batch: &Batch) -> Result<Measured> {
+        self.kernels_in_flight.fetch_add(1, SeqCst);
+        // SAFETY: passed on from the caller.
+        let outcome = unsafe { self.device.run_measured(batch) };
+        self.kernels_in_flight.fetch_sub(1, SeqCst);
+        outcome
+    }
+
+    /// What is told waits for the next question, unless a kernel may be waiting for it.
+    pub fn tell_kernels(&self, news: &Question) {
+        self.tell(news);
+        if self.kernels_in_flight.load(SeqCst) > 0 {
+            self.device.connection().flush();
+        }
     }
 
     pub fn ask<T: DeserializeOwned>(&self, question: &Question) -> Result<T> {
@@ -128,25 +164,22 @@ impl Link {
     pub fn pass_on_output(&self) {
         // SAFETY: the streams are the C library's.
         let streams = unsafe { [process::stdout, process::stderr] };
-        let texts = self.printed.lock().unwrap().each_mut().map(|file| {
-            let mut text = Vec::new();
-            let _ = Read::take(file, u64::MAX).read_to_end(&mut text);
-            text
-        });
+        let texts = [WorkerFile::Output, WorkerFile::Errors].map(|file| self.drain(file));
         for (text, stream) in texts.into_iter().zip(streams).filter(|(text, _)| !text.is_empty()) {
             // SAFETY: the text has this length.
             unsafe { libc::fwrite(text.as_ptr().cast(), 1, text.len(), stream) };
         }
     }
 
-    /// How the worker has ended, if it has, and the faults that it has left.
-    pub fn remains(&self) -> Option<(ExitStatus, Vec<(Fault, usize)>)> {
-        let read = |file| {
-            std::fs::read(checker().folder.worker_file(self.greeting.program, self.greeting.device, file))
-                .ok()
-        };
-        let status = ExitStatus::from_raw(i32::from_le_bytes(read(WorkerFile::Status)?.try_into().ok()?));
-        Some((status, read(WorkerFile::LastFaults).and_then(|bytes| decode(&bytes).ok()).unwrap_or_default()))
+    /// How the worker has ended, if it has.
+    pub fn status(&self) -> Option<ExitStatus> {
+        let mut bytes = [0; 4];
+        self.files.lock().unwrap()[WorkerFile::Status as usize].read_exact_at(&mut bytes, 0).ok()?;
+        Some(ExitStatus::from_raw(i32::from_le_bytes(bytes)))
+    }
+
+    pub fn last_faults(&self) -> Vec<(Fault, usize)> {
+        decode(&self.drain(WorkerFile::LastFaults)).unwrap_or_default()
     }
 }
 

@@ -3,6 +3,7 @@
 //! One lock guards the [`Ledger`], and is held from a look at the bits until the worker has been told. So
 //! both sides see all changes in one order.
 
+mod batches;
 mod bounds;
 mod coherence;
 mod device;
@@ -23,9 +24,9 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use outboard_device::Backend;
 use outboard_device::cpu::CpuBackend;
 use outboard_shadow::watch::{Hooks, Watch};
+use outboard_symbols::FindFile;
 
 use crate::folder::Folder;
-use crate::stack::FindFile;
 use ledger::Ledger;
 
 static CHECKER: OnceLock<Checker> = OnceLock::new();

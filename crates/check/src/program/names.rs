@@ -1,38 +1,33 @@
 //! The names of mapped data.
 
+use outboard_runtime::Item;
 use outboard_runtime::event::Mapping;
-use outboard_runtime::{Item, SourceText};
 
 use super::host_memory::Reader;
 
-/// What flang calls an array's elements, and all that it maps implicitly.
-const UNKNOWN: &str = "unknown";
 /// How many items before an array's elements its descriptor is, at most.
 const DESCRIPTOR_ITEMS: usize = 16;
 /// A mapper can make very many items, and without debug information none has a name.
 const SEARCHED_ITEMS: usize = 256;
 
-/// For a variable of an included file, flang gives its own record of the place.
-fn spelling(text: SourceText) -> Option<String> {
-    text.name().filter(|name| !name.starts_with("loc(") && !name.starts_with("unknown@"))
-}
-
 /// The clause's spelling. `items` are those of the construct that has made the mapping.
 pub fn name_of(mapping: &Mapping, items: &[Item]) -> Option<String> {
-    if mapping.name.variable().is_none_or(|variable| variable.expression != UNKNOWN) {
+    let name = mapping.name.real_name();
+    if mapping.name.variable().is_none_or(|variable| Some(variable.expression) == name) {
         // The entry that spans a structure's members has no name of its own.
         let mut members = items
             .iter()
             .take(SEARCHED_ITEMS)
             .filter(|item| item.size > 0 && mapping.host.contains(&item.begin));
-        return spelling(mapping.name).or_else(|| members.find_map(|item| spelling(item.name)));
+        return name.or_else(|| members.find_map(|item| item.name.real_name()));
     }
+    // flang gives an array's elements no name.
     let index = items.iter().position(|item| item.size > 0 && item.begin == mapping.host.start)?;
     let (before, mut reader) = (&items[index.saturating_sub(DESCRIPTOR_ITEMS)..index], Reader::default());
     // A descriptor starts with the address of the elements.
     let descriptors =
         before.iter().filter(|item| item.size > 0 && reader.word(item.begin) == Some(items[index].base));
-    descriptors.map(|item| item.name).chain([mapping.name]).find_map(spelling)
+    descriptors.filter_map(|item| item.name.real_name()).chain(name).next()
 }
 
 /// `grid.cells` for `grid.cells[0:n]`.

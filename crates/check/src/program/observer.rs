@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use outboard_device::{MemoryKind, Route};
-use outboard_runtime::event::{Activity, Event, Image, Kind, Mapping, Observer, Timing, Transfer};
+use outboard_runtime::event::{Activity, Event, Image, Kind, Observer, Timing, Transfer};
 use outboard_runtime::{Clauses, Context, Item, MapFlags};
 
 use super::ledger::{Current, Data, Ledger, Origin, Site};
@@ -20,23 +20,6 @@ thread_local! {
 /// What the calling thread is doing.
 pub fn current() -> Option<Arc<Current>> {
     CURRENT.with_borrow(|current| Option::clone(current))
-}
-
-impl Data {
-    pub fn new(name: Option<Arc<str>>, origin: Origin, mapping: &Mapping, made: Arc<Site>) -> Self {
-        let (host, start) = (mapping.host.clone(), mapping.device as usize);
-        Self {
-            name,
-            origin,
-            device: start..start + host.len(),
-            host,
-            made,
-            writer: None,
-            released: None,
-            has_moved: false,
-            is_written_scalar: false,
-        }
-    }
 }
 
 impl Ledger {
@@ -121,19 +104,7 @@ impl Observer for Checker {
                 if kind == MemoryKind::Device {
                     records.link.tell(&Question::TrackNew(range.clone()));
                 }
-                let (name, writer, released) = Default::default();
-                let data = Data {
-                    name,
-                    origin: Origin::Allocated,
-                    host: 0..0,
-                    device: range,
-                    made: site,
-                    writer,
-                    released,
-                    has_moved: false,
-                    is_written_scalar: false,
-                };
-                records.others.insert(address as usize, data);
+                records.others.insert(range.start, Data::allocated(range, site));
             }
             Event::Freeing { address, bytes: None } => {
                 let finding = explain::bad_free(&mut ledger, device, &site, address as usize);

@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use outboard_device::image::Target;
 use outboard_device::{
-    Batch, Device, DeviceAddress, DeviceError, DeviceInfo, KernelInfo, Load, MemoryKind, Module, Op, Phase,
-    Result, Route, Ticket, Variable,
+    Batch, Device, DeviceAddress, DeviceError, DeviceInfo, KernelInfo, Load, Measured, MemoryKind, Module,
+    Op, Phase, Result, Route, Ticket, Variable,
 };
 use outboard_shadow::{ARENA, GUARD, disarm, rearm, set_unwritten, unwritten_runs};
 
 use super::{faults, state, watched};
-use crate::copies::{for_each_copy, moved};
+use crate::copies::{FETCHED_UNWRITTEN, for_each_copy, moved};
 use crate::talk::Action;
 
 pub struct Guarded(pub Box<dyn Device>);
@@ -79,6 +79,12 @@ impl Device for Guarded {
     }
 
     unsafe fn submit(&self, batch: &Batch) -> Result<Option<Ticket>> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.run_measured(batch) }.map(|_| None)
+    }
+
+    unsafe fn run_measured(&self, batch: &Batch) -> Result<Measured> {
+        let mut measured = Measured::default();
         for op in &batch.ops {
             for_each_copy(batch, op, |route, to, from| {
                 if route != Route::HostToDevice {
@@ -89,7 +95,8 @@ impl Device for Guarded {
                 }
                 match route {
                     Route::HostToDevice => rearm(to),
-                    Route::DeviceToHost => {}
+                    Route::DeviceToHost if unwritten_runs(from.clone()).next().is_none() => {}
+                    Route::DeviceToHost => measured.grid = FETCHED_UNWRITTEN,
                     Route::DeviceToDevice => {
                         let unwritten: Vec<_> = unwritten_runs(from.clone()).collect();
                         disarm(to.clone());
@@ -113,7 +120,7 @@ impl Device for Guarded {
         let kernel =
             batch.ops.iter().any(|op| matches!(op, Op::Launch)).then_some(batch.launch.kernel.handle.0);
         // SAFETY: passed on from the caller.
-        let submit = || unsafe { self.0.submit(batch) };
+        let submit = || unsafe { self.0.run(batch) }.map(|()| measured);
         let Some(kernel) = kernel else { return submit() };
         state().running.push(kernel);
         let outcome = watched(|| crate::team::adopt(&batch.launch, submit));

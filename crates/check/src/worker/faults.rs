@@ -1,6 +1,7 @@
 //! Notes the bad accesses of kernels, until the program collects them.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -103,6 +104,6 @@ pub fn end_with(address: usize, action: Action) -> ! {
     let mut state = state();
     let mut faults = state.faults.news();
     faults.push((state.fault(Cause::Outside, action, address), 1));
-    let _ = std::fs::write(&state.last_faults, encode(&faults));
+    let _ = state.last_faults.write_all(&encode(&faults));
     crate::process::end(1)
 }

@@ -7,6 +7,7 @@ mod validity;
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, OsStr};
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -15,17 +16,19 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use outboard_device::cpu::CpuBackend;
-use outboard_device::{Backend, Device, DeviceError, Result};
+use outboard_device::{Backend, Batch, Device, DeviceError, Op, Result, Route};
 use outboard_shadow::watch::{Hooks, Watch};
 use outboard_shadow::{ARMED, FLAGGED, PAGE, rearm, set_unwritten, unwritten_runs, written};
 use outboard_worker::Socket;
 use rangemap::RangeMap;
 
-use crate::folder::{Folder, WorkerFile};
+use crate::folder::Folder;
 use crate::stack::Locator;
-use crate::talk::{Greeting, News, Question, STOCK, decode, encode};
+use crate::talk::{Greeting, News, Question, WorkerFile, decode, encode};
 
 const FIRST_STACK: usize = 8 << 20;
+/// How many blocks of a usual size the program gets at once.
+const STOCK: usize = 32;
 
 static STATE: OnceLock<Mutex<State>> = OnceLock::new();
 static WATCH: OnceLock<&Watch> = OnceLock::new();
@@ -41,7 +44,7 @@ struct State {
     running: Vec<u64>,
     faults: faults::Faults,
     locator: Locator,
-    last_faults: PathBuf,
+    last_faults: File,
 }
 
 fn state() -> MutexGuard<'static, State> {
@@ -61,7 +64,7 @@ fn watched<T>(work: impl FnOnce() -> T) -> T {
 
 /// Serves one device until its program has gone.
 pub fn serve(folder: &Folder, greeting: Greeting, socket: UnixStream) -> io::Result<()> {
-    let Greeting { program, device, devices, thread_limit } = greeting;
+    let Greeting { device, devices, thread_limit, .. } = greeting;
     let state = State {
         arena: arena::Arena::new(device, devices),
         globals: RangeMap::new(),
@@ -69,7 +72,7 @@ pub fn serve(folder: &Folder, greeting: Greeting, socket: UnixStream) -> io::Res
         running: Vec::new(),
         faults: faults::Faults::default(),
         locator: Locator::new(find_file),
-        last_faults: folder.worker_file(program, device, WorkerFile::LastFaults),
+        last_faults: greeting.open(WorkerFile::LastFaults)?,
     };
     STATE.get_or_init(|| Mutex::new(state));
     let watch = folder.start_watch(&HOOKS).map_err(io::Error::other)?;
@@ -82,16 +85,20 @@ pub fn serve(folder: &Folder, greeting: Greeting, socket: UnixStream) -> io::Res
         .start()
         .remove(0)
         .map_err(|cpu| io::Error::other(cpu.reason))?;
-    let (transport, device) =
-        (Arc::new(Socket::new(socket)?), Arc::new(device::Guarded(cpu)) as Arc<dyn Device>);
+    let device: Arc<dyn Device> = Arc::new(device::Guarded(cpu));
+    let (transport, devices) = (Arc::new(Socket::new(socket)), vec![Arc::clone(&device)]);
     // SAFETY: a program that breaks the promises makes this process fault, which is what it is for.
-    unsafe { outboard_worker::serve(transport, &[device], &answer) }
+    unsafe {
+        outboard_worker::serve(transport, devices, Box::new(move |question| answer(&*device, question)))
+    }
 }
 
-fn answer(question: &[u8]) -> Result<Vec<u8>> {
+fn answer(device: &dyn Device, question: &[u8]) -> Result<Vec<u8>> {
+    // SAFETY: as for the program's batches. What is copied here outlives the call.
+    let run = |op| unsafe { device.run(&Batch { ops: vec![op], ..Batch::default() }) };
     match decode(question)? {
         Question::Share(path) => {
-            let file = std::fs::File::options().read(true).write(true).open(path);
+            let file = File::options().read(true).write(true).open(path);
             file.and_then(|file| crate::process::map_common(&file))
                 .map_err(|cause| DeviceError::Failed(cause.to_string()))?;
         }
@@ -119,6 +126,13 @@ fn answer(question: &[u8]) -> Result<Vec<u8>> {
             let state = state();
             runs.iter().for_each(|(address, values)| state.host_wrote(*address, values));
         }
+        Question::Put(to, values) => run(Op::Copy {
+            route: Route::HostToDevice,
+            to,
+            from: values.as_ptr() as u64,
+            bytes: values.len(),
+        })?,
+        Question::Attach { to, value } => run(Op::Write { to, value })?,
         Question::SetUnwritten(runs) => runs.into_iter().for_each(set_unwritten),
         Question::Fetched { range, is_to_own } => {
             let unwritten: Vec<_> = unwritten_runs(range.clone()).collect();

@@ -4,8 +4,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -14,8 +14,8 @@ use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex};
 
 use anyhow::{Context, Result};
-use outboard_check::Greeting;
-use outboard_check::folder::{Folder, WorkerFile};
+use outboard_check::folder::Folder;
+use outboard_check::{Greeting, WorkerFile};
 
 /// Settings that are meant for the program alone, by the start of their names.
 const NOT_INHERITED: [&str; 6] =
@@ -72,19 +72,12 @@ impl Workers {
 
     /// The socket stays open until the worker's status is written, so the program finds that when it closes.
     fn run(&self, folder: &Folder, mut socket: UnixStream) -> io::Result<()> {
-        let mut bytes = [[0; 4]; 4];
+        let mut bytes = [[0; 4]; _];
         socket.read_exact(bytes.as_flattened_mut())?;
         let greeting = Greeting::from_words(bytes.map(u32::from_le_bytes));
-        let path = |file| folder.worker_file(greeting.program, greeting.device, file);
-        let mut command = command(folder, greeting)?;
+        let (mut command, mut status) = (command(folder, greeting)?, greeting.open(WorkerFile::Status)?);
         command.stdin(OwnedFd::from(socket.try_clone()?));
-        command
-            .stdout(File::create(path(WorkerFile::Output))?)
-            .stderr(File::create(path(WorkerFile::Errors))?);
-        // An earlier program may have had the same process id.
-        [WorkerFile::Status, WorkerFile::LastFaults]
-            .into_iter()
-            .for_each(|file| drop(fs::remove_file(path(file))));
+        command.stdout(greeting.open(WorkerFile::Output)?).stderr(greeting.open(WorkerFile::Errors)?);
 
         let (roll, changed) = &*self.0;
         let mut held = roll.lock().unwrap();
@@ -114,7 +107,7 @@ impl Workers {
         let _ = fs::remove_file(format!("/dev/shm/__KMP_REGISTERED_LIB_{}_{}", worker.id(), unsafe {
             libc::getuid()
         }));
-        fs::write(path(WorkerFile::Status), worker.wait()?.into_raw().to_le_bytes())
+        status.write_all(&worker.wait()?.into_raw().to_le_bytes())
     }
 
     /// Ends the workers that are left, and gives how many there have been.
