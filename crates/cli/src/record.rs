@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
-use outboard_record::format::{Reader, Refusal, files_in};
+use outboard_record::format::{Listed, Reader, Refusal, files_in};
 use outboard_record::recorder::Pattern;
 use outboard_symbols::kernel_title;
 
@@ -67,14 +67,9 @@ fn summarize(folder: &Path) -> Result<()> {
             opened => opened.with_context(|| path.display().to_string())?,
         };
         bytes += path.metadata()?.len();
-        lines.extend(reader.launches.iter().map(|recorded| {
-            let live = HumanBytes(recorded.launch.before.blocks.iter().map(|block| block.bytes).sum());
-            let end = if recorded.outcome.is_some() {
-                ""
-            } else {
-                "; the program ended before its result was saved"
-            };
-            format!("  {}: {live} of live data{end}\n", kernel_title(&recorded.launch.kernel))
+        lines.extend(reader.launches.iter().map(|Listed { title, outcome, .. }| {
+            let end = if outcome.is_some() { "" } else { "; the program ended before its result was saved" };
+            format!("  {}: {} of live data{end}\n", kernel_title(&title.kernel), HumanBytes(title.live_bytes))
         }));
     }
     if !lines.is_empty() {

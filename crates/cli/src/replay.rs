@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use outboard_record::format::{Reader, Recorded, files_in};
+use outboard_record::format::{Listed, Reader, Recorded, Title, files_in};
 use outboard_record::recorder::Pattern;
 use outboard_record::replay::{Clauses, Report, Tolerance, Trial, Verdict, candidates};
 use outboard_runtime::Settings;
@@ -83,14 +83,14 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
         if files.len() > 1 {
             say(format_args!("{}:", path.display()));
         }
-        for recorded in &reader.launches {
+        for listed in &reader.launches {
+            let (title, recorded) = (&title(listed), &reader.recorded(listed)?);
             let outcome = if arguments.tune {
-                tune(&trial, reader, recorded)
+                tune(&trial, reader, title, recorded)
             } else {
-                replay(&trial, reader, recorded)
+                replay(&trial, reader, title, recorded)
             };
-            let report =
-                outcome.inspect_err(|error| say(format_args!("{}: FAILED: {error:#}", title(recorded))));
+            let report = outcome.inspect_err(|error| say(format_args!("{title}: FAILED: {error:#}")));
             all += 1;
             verified += usize::from(report.as_ref().is_ok_and(Report::is_verified));
             if matches!(report, Err(_) | Ok(Report { verdict: Verdict::Differs(_), .. })) {
@@ -116,8 +116,8 @@ fn open(Arguments { recording, kernel, .. }: &Arguments) -> Result<Vec<(PathBuf,
         titles.extend(reader.launches.iter().map(title));
         reader
             .launches
-            .retain(|recorded| kernel.as_ref().is_none_or(|kernel| kernel.selects(&recorded.launch.kernel)));
-        reader.check(&reader.launches).with_context(refused)?;
+            .retain(|listed| kernel.as_ref().is_none_or(|kernel| kernel.selects(&listed.title.kernel)));
+        reader.check().with_context(refused)?;
         files.extend((!reader.launches.is_empty()).then_some((path, reader)));
     }
     ensure!(
@@ -128,9 +128,9 @@ fn open(Arguments { recording, kernel, .. }: &Arguments) -> Result<Vec<(PathBuf,
     Ok(files)
 }
 
-fn title(Recorded { launch, .. }: &Recorded) -> String {
-    let ordinal = if launch.ordinal > 1 { format!(" (launch {})", launch.ordinal) } else { String::new() };
-    kernel_title(&launch.kernel) + &ordinal
+fn title(Listed { title: Title { kernel, ordinal, .. }, .. }: &Listed) -> String {
+    let ordinal = if *ordinal > 1 { format!(" (launch {ordinal})") } else { String::new() };
+    kernel_title(kernel) + &ordinal
 }
 
 fn run(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report> {
@@ -138,16 +138,13 @@ fn run(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report> {
     unsafe { trial.run(reader, recorded) }
 }
 
-fn replay(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report> {
+fn replay(trial: &Trial, reader: &Reader, title: &str, recorded: &Recorded) -> Result<Report> {
     if recorded.outcome.is_none() {
-        say(format_args!(
-            "{}: the program ended during this launch, so it may crash or never end",
-            title(recorded)
-        ));
+        say(format_args!("{title}: the program ended during this launch, so it may crash or never end"));
     }
     let report = run(trial, reader, recorded)?;
     let Report { times, grid: [teams, threads], .. } = &report;
-    let mut text = format!("{}: {:.3?}", title(recorded), times[0]);
+    let mut text = format!("{title}: {:.3?}", times[0]);
     if times.len() > 1 {
         text += &format!(", best of {}, median {:.3?}", times.len(), times[times.len() / 2]);
     }
@@ -193,10 +190,10 @@ fn replay(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report>
 }
 
 /// Gives the report of the best candidate, unless even the recorded geometry gives another result.
-fn tune(trial: &Trial, reader: &Reader, recorded: &Recorded) -> Result<Report> {
+fn tune(trial: &Trial, reader: &Reader, title: &str, recorded: &Recorded) -> Result<Report> {
     ensure!(recorded.after().is_some(), "it cannot be tuned, since the recording holds no result to match");
     let start = Instant::now();
-    let baseline = replay(&Trial { clauses: Clauses::default(), ..trial.clone() }, reader, recorded)?;
+    let baseline = replay(&Trial { clauses: Clauses::default(), ..trial.clone() }, reader, title, recorded)?;
     let seconds = Some(10 + (start.elapsed() * SLOWEST_CANDIDATE).as_secs() as u32);
 
     let candidates = candidates(&recorded.launch, &baseline, trial.clauses);

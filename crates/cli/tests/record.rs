@@ -132,7 +132,7 @@ fn every_way_to_start_records_the_launch_asked_for() {
         let desk = Desk::steps(&compiler);
         let field = |folder| {
             let (reader, mut piece) = (Reader::open(&desk.file(folder)).unwrap(), Default::default());
-            let recorded = &reader.launches[0];
+            let recorded = reader.recorded(&reader.launches[0]).unwrap();
             let pieces = outboard_record::format::pieces(&recorded.launch.before.blocks);
             let at = pieces.iter().position(|parts| parts[0].bytes == 16000).unwrap();
             reader.load(recorded.launch.before.pieces[at], &mut piece).unwrap();

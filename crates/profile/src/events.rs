@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Category {
     Construct,
@@ -17,7 +17,6 @@ pub enum Category {
     /// The profiler's own work.
     Profiler,
     End,
-    #[default]
     Track,
 }
 
@@ -94,9 +93,8 @@ impl Event {
 #[derive(Debug, Default)]
 pub struct Process {
     pub id: u64,
-    pub name: String,
-    /// Microseconds since 1970, at its time 0.
-    pub date: u64,
+    /// Microseconds since 1970, at its time 0. A full disk may have kept even that from being written.
+    pub date: Option<u64>,
     /// Their names, under their numbers in the trace.
     pub tracks: indexmap::IndexMap<u64, String, foldhash::fast::RandomState>,
     /// In order of their start, the enclosing one first.
@@ -104,15 +102,19 @@ pub struct Process {
     pub is_complete: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Run {
     pub(crate) labels: Labels,
     pub(crate) processes: Vec<Process>,
+    /// Whether the devices' tracks are kept, which only the page shows.
+    pub(crate) has_timeline: bool,
+    /// How many more events are read.
+    pub(crate) room: usize,
 }
 
 impl Run {
     /// Where a process's time 0 lies on the run's clock, whose 0 is the first process's.
     pub(crate) fn offset(&self, process: &Process) -> u64 {
-        (process.date - self.processes[0].date).saturating_mul(1000)
+        process.date.zip(self.processes[0].date).map_or(0, |(own, first)| (own - first).saturating_mul(1000))
     }
 }

@@ -1,12 +1,13 @@
 //! Reads a trace as the library writes it, one event on each line.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io::{self, BufRead};
 
+use foldhash::HashMap;
 use serde::Deserialize;
 
-use crate::events::{Category, Data, Detail, Event, Label, Labels, Process, Route};
+use crate::events::{Category, Detail, Event, Label, Labels, Process, Route, Run};
+use crate::line::Line;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,152 +16,117 @@ struct Header {
 }
 
 #[derive(Deserialize)]
-struct Line<'a> {
-    #[serde(default)]
+struct Head {
     cat: Category,
-    #[serde(borrow)]
-    name: Cow<'a, str>,
-    #[serde(borrow)]
-    args: Arguments<'a>,
-    tid: u64,
-    ts: f64,
-    #[serde(default)]
-    dur: f64,
+    name: String,
+    args: Constants,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Arguments<'a> {
-    name: Option<String>,
-    #[serde(borrow)]
-    source: Cow<'a, str>,
-    #[serde(borrow)]
-    path: Cow<'a, str>,
-    #[serde(borrow)]
-    variable: Cow<'a, str>,
+struct Constants {
+    /// Of a track or a process.
+    name: String,
+    source: String,
+    path: String,
+    variable: String,
     device: Option<u32>,
     route: Option<Route>,
-    bytes: Option<u64>,
-    to: u64,
-    from: u64,
-    extent: Option<u64>,
-    hash: Option<u64>,
-    peer: Option<u32>,
-    private: bool,
-    teams: Option<u64>,
-    threads: Option<u64>,
-    uses: Box<[u64]>,
-    busy: Option<f64>,
-    unfinished: bool,
 }
 
-/// A [`Label`] that is looked up without being built. It hashes as one does.
-#[derive(Hash)]
-struct Key<'a>(Category, &'a str, &'a str, &'a str, &'a str, Option<u32>, Option<Route>);
-
-impl indexmap::Equivalent<Label> for Key<'_> {
-    fn equivalent(&self, label: &Label) -> bool {
-        (self.0, self.5, self.6) == (label.category, label.device, label.route)
-            && [self.1, self.2, self.3, self.4] == [&label.name, &label.source, &label.path, &label.variable]
+impl Head {
+    fn into_label(self) -> Label {
+        let Constants { source, path, variable, device, route, .. } = self.args;
+        Label { category: self.cat, name: self.name, source, path, variable, device, route }
     }
-}
-
-fn nanoseconds(microseconds: f64) -> u64 {
-    (microseconds * 1e3).round() as u64
 }
 
 impl Line<'_> {
-    fn label(&self, labels: &mut Labels) -> u32 {
-        let Arguments { source, path, variable, device, route, .. } = &self.args;
-        let known = labels.get_index_of(&Key(self.cat, &self.name, source, path, variable, *device, *route));
-        known.unwrap_or_else(|| {
-            let [name, source, path, variable] =
-                [&self.name, source, path, variable].map(|text| text.to_string());
-            labels
-                .insert_full(Label {
-                    category: self.cat,
-                    name,
-                    source,
-                    path,
-                    variable,
-                    device: *device,
-                    route: *route,
-                })
-                .0
-        }) as u32
-    }
-
-    fn into_event(self, track: u32, labels: &mut Labels) -> Event {
-        let (label, length) = (self.label(labels), nanoseconds(self.dur));
-        let Arguments { bytes, to, from, extent, hash, peer, private, teams, threads, uses, busy, .. } =
-            self.args;
-        let data = |bytes| {
-            Detail::Data(Data {
-                to,
-                from,
-                bytes,
-                extent: extent.unwrap_or(bytes),
-                hash,
-                peer,
-                is_private: private,
-            })
+    fn into_event(self, category: Category, label: u32, track: u32) -> Event {
+        let Self { start, length, teams, threads, uses, .. } = self;
+        let (detail, cost) = match category {
+            Category::Kernel => {
+                let grid = teams.zip(threads).map(Into::into);
+                (Some(Detail::Kernel { grid, uses }), self.busy.unwrap_or(length))
+            }
+            _ => (self.has_bytes.then_some(Detail::Data(self.data)), length),
         };
-        let (detail, cost) = match self.cat {
-            Category::Kernel => (
-                Some(Detail::Kernel { grid: teams.zip(threads).map(Into::into), uses }),
-                busy.map_or(length, nanoseconds),
-            ),
-            _ => (bytes.map(data), length),
-        };
-        Event {
-            start: nanoseconds(self.ts),
-            length,
-            cost,
-            label,
-            track,
-            depth: 0,
-            is_wasted: false,
-            detail: detail.map(Box::new),
-        }
+        Event { start, length, cost, label, track, depth: 0, is_wasted: false, detail: detail.map(Box::new) }
     }
 }
 
-pub fn process(mut trace: impl BufRead, labels: &mut Labels) -> io::Result<Process> {
-    let (mut process, mut text) = (Process::default(), Vec::new());
-    trace.read_until(b'\n', &mut text)?;
-    let header = serde_json::from_slice::<Header>(&[&text[..], b"]}"].concat());
-    process.date = header.map_or(0, |header| header.beginning_of_time);
-    let (mut has_exited, mut has_gaps) = (false, false);
-    loop {
-        text.clear();
-        trace.read_until(b'\n', &mut text)?;
-        let json = match text.trim_ascii_end() {
-            b"" | b"]}" => break,
-            [json @ .., b','] | json => json,
-        };
-        let Ok(mut line) = serde_json::from_slice::<Line>(json) else {
-            has_gaps = true;
-            continue;
-        };
-        has_gaps |= line.args.unfinished;
-        let track = process.tracks.entry(line.tid);
-        match (line.cat, line.args.name.take()) {
-            (Category::End, _) => has_exited = line.name == "exit",
-            (Category::Track, Some(name)) if line.name == "process_name" => {
-                (process.id, process.name) = (line.tid, name)
-            }
-            (Category::Track, name) => *track.or_default() = name.unwrap_or_default(),
+struct Reader<'a> {
+    run: &'a mut Run,
+    process: Process,
+    /// The label of each head.
+    known: HashMap<Box<[u8]>, u32>,
+    has_exited: bool,
+    has_gaps: bool,
+}
+
+impl Reader<'_> {
+    /// `None` if the line is no event, but tells of its process.
+    fn label(&mut self, line: &Line) -> Option<u32> {
+        if let Some(&label) = self.known.get(line.head) {
+            return Some(label);
+        }
+        let head = serde_json::from_slice::<Head>(&[line.head, b"}}"].concat());
+        let (head, process) = (head.inspect_err(|_| self.has_gaps = true).ok()?, &mut self.process);
+        match head.cat {
+            Category::End => self.has_exited = head.name == "exit",
+            Category::Track if head.name == "process_name" => process.id = line.thread,
+            Category::Track => _ = process.tracks.insert(line.thread, head.args.name),
             _ => {
-                let index = track.index() as u32;
-                track.or_default();
-                process.events.push(line.into_event(index, labels));
+                let label = self.run.labels.insert_full(head.into_label()).0 as u32;
+                self.known.insert(line.head.into(), label);
+                return Some(label);
             }
         }
+        None
     }
-    process.is_complete = has_exited && !has_gaps;
-    process.events.sort_by_key(|event| (event.start, Reverse(event.length)));
-    nest(&mut process, labels);
-    Ok(process)
+
+    fn add(&mut self, line: Line) -> io::Result<()> {
+        self.has_gaps |= line.is_unfinished;
+        let Some(label) = self.label(&line) else { return Ok(()) };
+        let category = self.run.labels[label as usize].category;
+        if category != Category::Device || self.run.has_timeline {
+            let Process { tracks, events, .. } = &mut self.process;
+            let track = tracks.entry(line.thread);
+            events.try_reserve(1)?;
+            events.push(line.into_event(category, label, track.index() as u32));
+            track.or_default();
+            self.run.room -= 1;
+        }
+        Ok(())
+    }
+}
+
+impl Run {
+    /// Adds one process's trace. What cannot be read makes the run incomplete, and the rest is kept.
+    pub fn add(&mut self, mut trace: impl BufRead) -> io::Result<()> {
+        let (process, known, mut text) = Default::default();
+        let mut reader = Reader { run: self, process, known, has_exited: false, has_gaps: false };
+        trace.read_until(b'\n', &mut text)?;
+        let header = serde_json::from_slice::<Header>(&[&text[..], b"]}"].concat());
+        while reader.run.room > 0 {
+            text.clear();
+            trace.read_until(b'\n', &mut text)?;
+            match text.trim_ascii_end() {
+                b"" | b"]}" => break,
+                [json @ .., b','] | json => match Line::parse(json) {
+                    Some(line) => reader.add(line)?,
+                    None => reader.has_gaps = true,
+                },
+            }
+        }
+        let Reader { mut process, has_exited, has_gaps, .. } = reader;
+        (process.date, process.is_complete) =
+            (header.ok().map(|header| header.beginning_of_time), has_exited && !has_gaps);
+        process.events.sort_by_key(|event| (event.start, Reverse(event.length)));
+        nest(&mut process, &self.labels);
+        self.processes.push(process);
+        Ok(())
+    }
 }
 
 /// Sets each event's depth, and the costs that depend on what lies beneath or above.

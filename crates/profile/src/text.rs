@@ -96,7 +96,7 @@ impl Display for Report {
         )?;
         findings.iter().take(TOP_FINDINGS).try_for_each(|finding| write!(f, "{finding}"))?;
         match findings.len() {
-            0 => writeln!(f, "No waste was found.")?,
+            0 if self.is_complete => writeln!(f, "No waste was found.")?,
             count if count > TOP_FINDINGS => {
                 writeln!(f, "and {} smaller findings; {THE_REST}", count - TOP_FINDINGS)?
             }
@@ -105,12 +105,6 @@ impl Display for Report {
         if self.run.labels.iter().any(|label| label.source.ends_with(')')) {
             writeln!(f, "Build with -g to see source lines and the names of variables here.")?;
         }
-        if !self.is_complete {
-            writeln!(
-                f,
-                "The program did not come to an orderly end, so this covers only what it had done by then."
-            )?;
-        }
-        Ok(())
+        self.warning.iter().try_for_each(|warning| writeln!(f, "{warning}"))
     }
 }

@@ -1,23 +1,26 @@
 //! The report as one web page that needs nothing else.
 
+mod sources;
+
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, Write};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::ser::{Formatter, Serializer};
+use serde_json::{Value, json};
 
+use self::sources::Sources;
 use crate::Report;
-use crate::events::{Category, Event, Run};
+use crate::events::{Category, Event, Label, Run};
 
 const TEMPLATE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
 const SCRIPTS: [&str; 3] = [include_str!("units.js"), include_str!("timeline.js"), include_str!("page.js")];
 
 /// Past this, the timeline leaves out the shortest events, which keeps the page near 100 MB.
-const MOST_EVENTS: usize = 3_000_000;
-const LINES_AROUND: usize = 3;
+const MOST_DRAWN: usize = 3_000_000;
 const WASTED: u32 = 1 << 31;
 
 /// Events that do not overlap, in order. Each column is little-endian numbers in base 64.
@@ -40,7 +43,7 @@ fn rows(run: &Run) -> (Vec<Row>, usize) {
     let is_drawn = |event: &&Event| run.labels[event.label as usize].category != Category::Memory;
     let all = run.processes.iter().flat_map(|process| &process.events);
     let mut lengths: Vec<u64> = all.filter(is_drawn).map(|event| event.length).collect();
-    let surplus = lengths.len().checked_sub(MOST_EVENTS + 1);
+    let surplus = lengths.len().checked_sub(MOST_DRAWN + 1);
     let too_short = surplus.map(|surplus| *lengths.select_nth_unstable(surplus).1);
     let (mut rows, mut shown) = (Vec::new(), 0);
     for process in &run.processes {
@@ -65,57 +68,44 @@ fn rows(run: &Run) -> (Vec<Row>, usize) {
     (rows, lengths.len() - shown)
 }
 
-#[derive(Serialize)]
-struct Excerpt {
-    first: usize,
-    marked: usize,
-    lines: Vec<String>,
+/// Keeps a string from ending the element that holds it.
+struct InScript;
+
+impl Formatter for InScript {
+    fn write_string_fragment<W: Write + ?Sized>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
+        out.write_all(text.replace('<', "\\u003c").as_bytes())
+    }
 }
 
-/// The lines around `file:line` or `file:line:column`, if the file is still there.
-fn excerpt(run: &Run, source: &str) -> Option<Excerpt> {
-    let split = |text| {
-        str::rsplit_once(text, ':').and_then(|(rest, number)| Some((rest, number.parse::<usize>().ok()?)))
-    };
-    let (file, marked) = split(source).map(|last| split(last.0).unwrap_or(last))?;
-    let full = run.labels.iter().find(|label| label.source == source && !label.path.is_empty());
-    let path = [full.map_or(file, |label| &label.path), file]
-        .into_iter()
-        .find(|path| std::path::Path::new(path).is_file())?;
-    let first = marked.saturating_sub(LINES_AROUND).max(1);
-    let lines = BufReader::new(std::fs::File::open(path).ok()?).split(b'\n').map_while(Result::ok);
-    let lines = lines.take(marked.saturating_add(LINES_AROUND)).skip(first - 1);
-    Some(Excerpt {
-        first,
-        marked,
-        lines: lines.map(|line| String::from_utf8_lossy(&line).trim_end().into()).collect(),
-    })
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Contents<'a> {
+    report: &'a Report,
+    /// For each finding.
+    places: Vec<Value>,
+    labels: Vec<Value>,
+    rows: Vec<Row>,
+    left_out: usize,
 }
 
 impl Report {
     pub fn write_html(&self, mut out: impl Write) -> io::Result<()> {
-        let (rows, left_out) = rows(&self.run);
-        let findings = self.findings.iter();
-        let places: Vec<_> = findings
-            .map(|found| json!({ "first": found.first, "excerpt": excerpt(&self.run, &found.source) }))
-            .collect();
-        let labels = self.run.labels.iter();
-        let labels: Vec<_> = labels
-            .map(|label| json!({ "title": outboard_symbols::kernel_title(&label.name), "of": label }))
-            .collect();
-        let data =
-            json!({ "report": self, "places": places, "labels": labels, "rows": rows, "leftOut": left_out });
-        // `<` can only be inside a JSON string, where this escape keeps it from ending the element.
-        let data = data.to_string().replace('<', "\\u003c");
-        let scripts = SCRIPTS.concat();
+        let ((rows, left_out), mut sources) = (rows(&self.run), Sources::of(&self.run.labels));
+        let places = self
+            .findings
+            .iter()
+            .map(|found| json!({ "first": found.first, "excerpt": sources.around(&found.source) }));
+        let label =
+            |label: &Label| json!({ "title": outboard_symbols::kernel_title(&label.name), "of": label });
+        let (places, labels) = (places.collect(), self.run.labels.iter().map(label).collect());
+        let contents = Contents { report: self, places, labels, rows, left_out };
         for (index, part) in TEMPLATE.split("@@").enumerate() {
-            let filled = match (index % 2, part) {
-                (0, _) => part,
-                (_, "style") => STYLE,
-                (_, "data") => &data,
-                _ => &scripts,
-            };
-            out.write_all(filled.as_bytes())?;
+            match (index % 2, part) {
+                (0, _) => out.write_all(part.as_bytes())?,
+                (_, "style") => out.write_all(STYLE.as_bytes())?,
+                (_, "data") => contents.serialize(&mut Serializer::with_formatter(&mut out, InScript))?,
+                _ => out.write_all(SCRIPTS.concat().as_bytes())?,
+            }
         }
         Ok(())
     }

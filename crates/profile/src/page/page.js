@@ -28,7 +28,7 @@ function showTotals() {
   byId("command").textContent = report.command.join(" ");
   document.title = `${report.command[0]}: Outboard profile`;
   byId("notes").textContent = [
-    !report.is_complete && "The program did not come to an orderly end, so this covers only what it had done by then.",
+    report.warning,
     leftOut && `The timeline leaves out the ${formatCount(leftOut)} shortest events. All figures count them.`,
   ].filter(Boolean).join(" ");
 }

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use outboard_trace::SMALLEST;
 
 use super::ranges::Ranges;
 use super::{Case, Evidence, Subject, Waste};
 use crate::events::{Category, Data, Detail, Event, Labels, Process, Route};
-
-/// Smaller items are scalars and array descriptors. The library hashes none of them.
-const SMALLEST: u64 = 256;
 
 /// Allocations with the same identity could have been one: the variable, its host address and its size, or
 /// for a routine its label and the size.

@@ -17,7 +17,7 @@ const LZ4: u8 = 1;
 const LZ4_OF_PLANES: u8 = 2;
 
 pub fn checksum(contents: &[u8]) -> u128 {
-    xxhash_rust::xxh3::xxh3_128(contents)
+    twox_hash::XxHash3_128::oneshot(contents)
 }
 
 pub struct Head {
@@ -125,6 +125,11 @@ impl Head {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn checksums_are_xxh3() {
+        assert_eq!(checksum(b""), 0x99aa_06d3_0147_98d8_6001_c324_468d_497f);
+    }
 
     #[test]
     fn planes_are_as_the_manual_says() {

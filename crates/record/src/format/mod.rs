@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use outboard_runtime::Settings;
 pub use pieces::{PIECE, Part, in_parallel, pieces};
-pub use read::{Piece, Reader, Recorded, Refusal, files_in};
+pub use read::{Listed, Piece, Reader, Recorded, Refusal, files_in};
 use serde::{Deserialize, Serialize};
 pub use write::Writer;
 
@@ -26,31 +26,41 @@ pub type Blob = u64;
 
 fn header(version: u32, last_entry: Blob) -> Vec<u8> {
     let mut header = [&MAGIC[..], &version.to_le_bytes(), &last_entry.to_le_bytes()].concat();
-    header.extend(xxhash_rust::xxh3::xxh3_64(&header).to_le_bytes());
+    header.extend(twox_hash::XxHash3_64::oneshot(&header).to_le_bytes());
     header
 }
 
+/// It is small, so that a file of many launches opens at once.
 #[derive(Serialize, Deserialize)]
-struct Entry<T> {
+struct Entry {
     /// 0 in the first entry.
     previous: Blob,
-    record: T,
+    record: Record,
+    /// The [`Launch`] or the [`Outcome`].
+    details: Blob,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Record {
+enum Record {
     /// Written before the kernel runs, so that one which crashes can be replayed.
-    Launch(Box<Launch>),
-    Outcome(Outcome),
+    Launch(Title),
+    /// With the entry of its launch.
+    Outcome(Blob),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Title {
+    pub kernel: String,
+    /// 1 for the kernel's first launch.
+    pub ordinal: u64,
+    pub live_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub program: String,
     pub kernel: String,
-    /// 1 for the kernel's first launch.
-    pub ordinal: u64,
     pub device: DeviceName,
     pub image: Blob,
     pub landmarks: Vec<Landmark>,
@@ -70,8 +80,6 @@ pub struct Launch {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
-    /// The entry of its launch.
-    pub launch: Blob,
     pub nanoseconds: u64,
     /// Whether no other work ran on any device between the two snapshots.
     pub was_alone: bool,
@@ -163,6 +171,12 @@ pub struct Snapshot {
     pub blocks: Vec<Block>,
     /// Their contents, as [`pieces`] divides them.
     pub pieces: Vec<Blob>,
+}
+
+impl Snapshot {
+    pub fn heap_blocks(&self) -> impl Iterator<Item = Range<u64>> {
+        self.blocks.iter().filter(|block| block.role == Role::Heap).map(|block| block.address..block.end())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

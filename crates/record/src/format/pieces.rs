@@ -1,5 +1,6 @@
 //! How a snapshot's blocks are divided into blobs.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Block;
@@ -8,8 +9,9 @@ use super::Block;
 pub const PIECE: usize = 256 << 10;
 /// A block from this size has pieces of its own, so that an equal block shares them.
 const ALONE_FROM: u64 = 4 << 10;
-/// More threads than this gain nothing on one disk.
-const MOST_THREADS: usize = 8;
+/// More than eight gain nothing on one disk.
+static THREADS: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8));
 
 /// Some bytes of one block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,9 +52,8 @@ pub fn in_parallel<T: Sync, B: Default, R: Send, E: Send>(
         let done = taken.map(|at| Ok((at, work(&items[at], &mut buffers)?))).collect::<Result<Vec<_>, E>>();
         done.inspect_err(|_| next.store(items.len(), Relaxed))
     };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let mut results = std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads.min(items.len() / 8))
+        let helpers: Vec<_> = (1..THREADS.min(items.len() / 8))
             .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, share).ok())
             .collect();
         let mut results = share()?;

@@ -1,10 +1,12 @@
 //! Reads a recording. No file makes these calls panic, loop, or take memory out of proportion to it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
 
 use super::blob::{Buffers, HEAD_BYTES, Head};
 use super::*;
@@ -30,6 +32,13 @@ pub enum Refusal {
 
 fn damaged(at: u64, cause: impl ToString) -> Refusal {
     Refusal::Damaged { at, cause: cause.to_string() }
+}
+
+/// A launch whose details have not been read.
+pub struct Listed {
+    pub title: Title,
+    launch: Blob,
+    pub outcome: Option<Blob>,
 }
 
 /// A launch, with its outcome unless the program ended inside the kernel.
@@ -58,7 +67,7 @@ pub struct Reader {
     file: File,
     length: u64,
     /// In the order in which they started.
-    pub launches: Vec<Recorded>,
+    pub launches: Vec<Listed>,
 }
 
 /// Reused from piece to piece.
@@ -72,24 +81,41 @@ impl Reader {
     pub fn open(path: &Path) -> Result<Self, Refusal> {
         let file = File::open(path)?;
         let mut reader = Self { length: file.metadata()?.len(), file, launches: Vec::new() };
-        let (mut at, mut outcomes, mut piece) = (reader.last_entry()?, HashMap::new(), Piece::default());
+        let (mut at, mut outcomes) = (reader.last_entry()?, HashMap::new());
         while at != 0 {
-            reader.load(at, &mut piece)?;
-            let Entry { previous, record } =
-                serde_json::from_slice(&piece.contents).map_err(|error| damaged(at, error))?;
-            if previous >= at || !is_sound(&record) {
-                return Err(damaged(at, "an entry contradicts itself"));
-            }
+            let Entry { previous, record, details } =
+                reader.parse(at, |entry: &Entry| entry.previous < at)?;
             match record {
-                Record::Outcome(outcome) => _ = outcomes.insert(outcome.launch, outcome),
-                Record::Launch(launch) => {
-                    reader.launches.push(Recorded { launch: *launch, outcome: outcomes.remove(&at) })
+                Record::Outcome(launch) => _ = outcomes.insert(launch, details),
+                Record::Launch(title) => {
+                    reader.launches.push(Listed { title, launch: details, outcome: outcomes.remove(&at) })
                 }
             }
             at = previous;
         }
         reader.launches.reverse();
         Ok(reader)
+    }
+
+    fn parse<T: DeserializeOwned>(
+        &self,
+        blob: Blob,
+        is_sound: impl FnOnce(&T) -> bool,
+    ) -> Result<T, Refusal> {
+        let mut piece = Piece::default();
+        self.load(blob, &mut piece)?;
+        let text = str::from_utf8(&piece.contents).map_err(|error| damaged(blob, error))?;
+        let value = serde_json::from_str(text).map_err(|error| damaged(blob, error))?;
+        Some(value).filter(is_sound).ok_or_else(|| damaged(blob, "an entry contradicts itself"))
+    }
+
+    pub fn recorded(&self, listed: &Listed) -> Result<Recorded, Refusal> {
+        let outcome =
+            |blob| self.parse(blob, |outcome: &Outcome| outcome.after.iter().all(Snapshot::is_sound));
+        Ok(Recorded {
+            launch: self.parse(listed.launch, Launch::is_sound)?,
+            outcome: listed.outcome.map(outcome).transpose()?,
+        })
     }
 
     fn last_entry(&self) -> Result<Blob, Refusal> {
@@ -132,38 +158,43 @@ impl Reader {
         fits.then_some(()).ok_or_else(|| damaged(blob, "a piece has the wrong size"))
     }
 
-    /// Checks every blob that these launches need.
-    pub fn check<'a>(&self, launches: impl IntoIterator<Item = &'a Recorded>) -> Result<(), Refusal> {
-        let mut blobs = Vec::new();
-        for recorded in launches {
+    /// Checks every blob that the launches need.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let mut blobs = BTreeSet::new();
+        for listed in &self.launches {
+            let recorded = self.recorded(listed)?;
             let snapshots = recorded.after().into_iter().chain([&recorded.launch.before]);
-            blobs.extend(snapshots.flat_map(|snapshot| &snapshot.pieces).chain([&recorded.launch.image]));
+            blobs.extend(
+                snapshots.flat_map(|snapshot| &snapshot.pieces).chain([&recorded.launch.image]).copied(),
+            );
         }
-        blobs.sort_unstable();
-        blobs.dedup();
-        in_parallel(&blobs, |&&blob, piece| self.load(blob, piece)).map(drop)
+        in_parallel(&Vec::from_iter(blobs), |&blob, piece| self.load(blob, piece)).map(drop)
     }
 }
 
-fn is_sound(record: &Record) -> bool {
-    let fits = |address: u64, bytes: u64| address.checked_add(bytes).is_some_and(|end| end < ADDRESS_LIMIT);
-    let is_whole = |Snapshot { blocks, pieces: blobs }: &Snapshot| {
+fn fits(address: u64, bytes: u64) -> bool {
+    address.checked_add(bytes).is_some_and(|end| end < ADDRESS_LIMIT)
+}
+
+impl Snapshot {
+    fn is_sound(&self) -> bool {
+        let Self { blocks, pieces: blobs } = self;
         blocks.iter().all(|block| block.bytes > 0 && fits(block.address, block.bytes))
             && blocks.windows(2).all(|pair| pair[0].end() <= pair[1].address)
             && blocks.iter().map(|block| block.bytes).sum::<u64>() <= (blobs.len() * PIECE) as u64
             && pieces(blocks).len() == blobs.len()
-    };
-    match record {
-        Record::Outcome(outcome) => outcome.after.iter().all(is_whole),
-        Record::Launch(launch) => {
-            is_whole(&launch.before)
-                && launch.arguments.padding <= size_of_val(&*launch.arguments.words)
-                && launch.landmarks.iter().all(|landmark| fits(landmark.address, landmark.bytes))
-                && launch.heap.iter().all(|DeviceHeap { whole, bookkeeping }| {
-                    [whole.start, bookkeeping.start, bookkeeping.end, whole.end, ADDRESS_LIMIT].is_sorted()
-                })
-                && launch.unaligned_pointers.is_sorted()
-        }
+    }
+}
+
+impl Launch {
+    fn is_sound(&self) -> bool {
+        self.before.is_sound()
+            && self.arguments.padding <= size_of_val(&*self.arguments.words)
+            && self.landmarks.iter().all(|landmark| fits(landmark.address, landmark.bytes))
+            && self.heap.iter().all(|DeviceHeap { whole, bookkeeping }| {
+                [whole.start, bookkeeping.start, bookkeeping.end, whole.end, ADDRESS_LIMIT].is_sorted()
+            })
+            && self.unaligned_pointers.is_sorted()
     }
 }
 

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
 use super::blob::{self, Buffers};
-use super::{Blob, Block, Entry, HEADER_BYTES, Part, Record, Snapshot, VERSION, header, in_parallel, pieces};
+use super::*;
 
 pub struct Writer {
     file: File,
@@ -73,10 +73,20 @@ impl Writer {
         Ok(Snapshot { blocks, pieces })
     }
 
-    /// Makes a record, and the blobs that it names, part of the file.
-    pub fn commit(&self, record: &Record) -> io::Result<Blob> {
+    /// Makes a launch, and the blobs that it names, part of the file. Gives its entry.
+    pub fn commit_launch(&self, launch: &Launch, ordinal: u64) -> io::Result<Blob> {
+        let live_bytes = launch.before.blocks.iter().fold(0, |sum, block| block.bytes.saturating_add(sum));
+        self.commit(Record::Launch(Title { kernel: launch.kernel.clone(), ordinal, live_bytes }), launch)
+    }
+
+    pub fn commit_outcome(&self, launch: Blob, outcome: &Outcome) -> io::Result<()> {
+        self.commit(Record::Outcome(launch), outcome).map(drop)
+    }
+
+    fn commit(&self, record: Record, details: &impl Serialize) -> io::Result<Blob> {
+        let details = self.put(&serde_json::to_vec(details)?)?;
         let mut last = self.last_entry.lock().unwrap();
-        *last = self.put(&serde_json::to_vec(&Entry { previous: *last, record })?)?;
+        *last = self.put(&serde_json::to_vec(&Entry { previous: *last, record, details })?)?;
         self.file.write_all_at(&header(VERSION, *last), 0)?;
         Ok(*last)
     }

@@ -25,11 +25,14 @@ pub fn while_clearing<T>(kernel: impl FnOnce() -> T) -> T {
 /// The live blocks, in order.
 pub fn blocks() -> Vec<Range<u64>> {
     // A block that was freed behind the ledger's back may have gone back to the system.
+    let mut mapped_until = 0;
     let is_mapped = |&(address, Note { bytes, .. }): &(usize, Note)| {
+        let (start, end) = (address / PAGE * PAGE, (address + bytes).next_multiple_of(PAGE));
         // SAFETY: with this flag the call only checks the range.
-        bytes < PAGE * 16
-            || unsafe { libc::msync((address / PAGE * PAGE) as _, bytes + address % PAGE, libc::MS_ASYNC) }
-                == 0
+        if end > mapped_until && unsafe { libc::msync(start as _, end - start, libc::MS_ASYNC) } == 0 {
+            mapped_until = end;
+        }
+        end <= mapped_until
     };
     let live = ledger::all().into_iter().filter(is_mapped);
     live.map(|(address, note)| address as u64..(address + note.bytes) as u64).collect()

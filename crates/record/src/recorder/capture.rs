@@ -87,8 +87,7 @@ impl RecordingDevice {
                 unsafe { self.inner.run(&heap.clearing(&launch.before.blocks, 0)) }
                     .map_err(io::Error::other)?;
             }
-            let before = launch.before.blocks.clone();
-            Ok((writer.commit(&Record::Launch(Box::new(launch)))?, before))
+            Ok((writer.commit_launch(&launch, recorder.choice.ordinal.get())?, launch.before.blocks))
         };
         let (entry, before) = save_launch().unwrap_or_else(|cause| fail(cause));
 
@@ -111,13 +110,8 @@ impl RecordingDevice {
                 .options
                 .saves_results
                 .then(|| snapshot(blocks()?.into_iter().filter(is_result).collect()));
-            let outcome = Outcome {
-                launch: entry,
-                nanoseconds,
-                after: after.transpose()?,
-                was_alone: closed.is_alone(),
-            };
-            writer.commit(&Record::Outcome(outcome))
+            let outcome = Outcome { nanoseconds, after: after.transpose()?, was_alone: closed.is_alone() };
+            writer.commit_outcome(entry, &outcome)
         };
         save_outcome().unwrap_or_else(|cause| fail(cause));
         if !closed.is_alone() {
@@ -134,7 +128,6 @@ impl RecordingDevice {
         let mut described = Launch {
             program: super::program_name(),
             kernel: watched.name.clone(),
-            ordinal: self.recorder.choice.ordinal.get(),
             device: DeviceName {
                 number: context.number(),
                 kind: info.kind.into(),

@@ -104,6 +104,10 @@ impl Device for RecordingDevice {
         self.inner.variable(module, name)
     }
 
+    fn variables(&self, module: Module, names: &[&CStr]) -> Result<Vec<Option<Variable>>> {
+        self.inner.variables(module, names)
+    }
+
     fn kernel(&self, module: Module, name: &CStr) -> Result<Option<KernelInfo>> {
         let info = self.inner.kernel(module, name)?;
         if let Some(KernelInfo { handle: kernel, .. }) = info

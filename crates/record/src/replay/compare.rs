@@ -9,7 +9,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::Verdict;
-use super::stage::Stage;
+use super::scene::Scene;
 use super::tolerance::{self, Tolerance};
 use crate::format::{Block, Part, Piece, Role, Snapshot, in_parallel, pieces};
 use crate::memory;
@@ -47,47 +47,51 @@ fn holding(ranges: &[Range<u64>], address: u64) -> Option<usize> {
 }
 
 struct Comparison<'a> {
-    stage: &'a Stage<'a>,
+    scene: &'a Scene<'a>,
     blocks: &'a [Block],
     tolerance: Tolerance,
     /// The recorded heap blocks, and the index of each among all blocks.
     heap: (Vec<Range<u64>>, Vec<usize>),
 }
 
-pub fn compare(stage: &Stage, after: &Snapshot, tolerance: Tolerance) -> Result<Verdict> {
-    let blocks = &after.blocks[..];
-    let in_heap = blocks.iter().enumerate().filter(|(_, block)| block.role == Role::Heap);
-    let heap = in_heap.map(|(index, block)| (block.address..block.end(), index)).unzip();
-    let comparison = Comparison { stage, blocks, tolerance, heap };
+impl Scene<'_> {
+    /// `live` are the heap blocks that there are now, in order.
+    pub fn compare(&self, after: &Snapshot, live: &[Range<u64>], tolerance: Tolerance) -> Result<Verdict> {
+        let blocks = &after.blocks[..];
+        let in_heap = blocks.iter().enumerate().filter(|(_, block)| block.role == Role::Heap);
+        let heap = in_heap.map(|(index, block)| (block.address..block.end(), index)).unzip();
+        let comparison = Comparison { scene: self, blocks, tolerance, heap };
 
-    let pieces: Vec<_> = pieces(blocks).into_iter().zip(&after.pieces).collect();
-    let compared = in_parallel(&pieces, |(parts, blob), buffers| comparison.piece(parts, **blob, buffers))?;
-    let (mut findings, mut heap_contents) = (Findings::default(), Vec::new());
-    for (found, contents) in compared {
-        findings.add(found);
-        heap_contents.extend(contents);
-    }
-    let mut roots: Vec<usize> = (0..blocks.len()).collect();
-    let surplus = comparison.heaps(&heap_contents, &mut findings, &mut roots)?;
-    Ok(match (findings.difference, surplus) {
-        (Some((block, address, what)), _) => {
-            let (bytes, offset, name) =
-                (blocks[block].bytes, address - blocks[block].address, comparison.name(roots[block]));
-            let place = if roots[block] == block {
-                name
-            } else {
-                format!("a heap block that is reached from {name}")
-            };
-            Verdict::Differs(format!("{place} differs at byte {offset} of {bytes}: {what}"))
+        let pieces: Vec<_> = pieces(blocks).into_iter().zip(&after.pieces).collect();
+        let compared =
+            in_parallel(&pieces, |(parts, blob), buffers| comparison.piece(parts, **blob, buffers))?;
+        let (mut findings, mut heap_contents) = (Findings::default(), Vec::new());
+        for (found, contents) in compared {
+            findings.add(found);
+            heap_contents.extend(contents);
         }
-        (None, Some(surplus)) => Verdict::Differs(surplus),
-        (None, None) => findings.deviation.map_or(Verdict::Equal, Verdict::Close),
-    })
+        let mut roots: Vec<usize> = (0..blocks.len()).collect();
+        let surplus = comparison.heaps(live, &heap_contents, &mut findings, &mut roots)?;
+        Ok(match (findings.difference, surplus) {
+            (Some((block, address, what)), _) => {
+                let (bytes, offset, name) =
+                    (blocks[block].bytes, address - blocks[block].address, comparison.name(roots[block]));
+                let place = if roots[block] == block {
+                    name
+                } else {
+                    format!("a heap block that is reached from {name}")
+                };
+                Verdict::Differs(format!("{place} differs at byte {offset} of {bytes}: {what}"))
+            }
+            (None, Some(surplus)) => Verdict::Differs(surplus),
+            (None, None) => findings.deviation.map_or(Verdict::Equal, Verdict::Close),
+        })
+    }
 }
 
 impl Comparison<'_> {
     fn name(&self, index: usize) -> String {
-        let (block, arguments) = (&self.blocks[index], &self.stage.launch.arguments);
+        let (block, arguments) = (&self.blocks[index], &self.scene.launch.arguments);
         let is_its = |word: &u64| Some(*word) == block.base || (block.address..block.end()).contains(word);
         match (&block.name, arguments.words.iter().position(is_its)) {
             (Some(name), _) => format!("'{name}'"),
@@ -105,7 +109,7 @@ impl Comparison<'_> {
         blob: u64,
         (piece, found): &mut (Piece, Vec<u8>),
     ) -> Result<(Findings, Vec<u8>)> {
-        let Stage { reader, relocation, launch, context, .. } = self.stage;
+        let Scene { reader, relocation, launch, device } = self.scene;
         let is_on_heap = |part: &Part| self.blocks[part.block].role == Role::Heap;
         reader.load_parts(blob, parts, piece)?;
         let ranges = parts
@@ -113,7 +117,7 @@ impl Comparison<'_> {
             .filter(|part| !is_on_heap(part))
             .map(|part| (relocation.address(part.address), part.bytes));
         // SAFETY: the blocks were restored before the launch.
-        unsafe { memory::read(context.device(), ranges, found)? };
+        unsafe { memory::read(*device, ranges, found)? };
         let (mut findings, mut heap_contents) = (Findings::default(), Vec::new());
         let (mut expected, mut found) = (&mut piece.contents[..], &found[..]);
         for part in parts {
@@ -150,7 +154,7 @@ impl Comparison<'_> {
                     findings.links.push(Link { expected, found, from: (part.block, address) })
                 }
                 Some((expected, found))
-                    if expected == found || self.stage.relocation.word(expected) == found => {}
+                    if expected == found || self.scene.relocation.word(expected) == found => {}
                 None if expected == found => {}
                 _ => match self.tolerance.admit(expected, found, may_be_double) {
                     Some(deviation) => {
@@ -167,22 +171,24 @@ impl Comparison<'_> {
 
     /// Pairs and compares the heap blocks, notes in `roots` the variable that leads to each, and tells
     /// if the heaps differ in size. `contents` has those of all recorded blocks.
-    fn heaps(&self, contents: &[u8], findings: &mut Findings, roots: &mut [usize]) -> Result<Option<String>> {
-        let (Stage { relocation, launch, context, .. }, (recorded, indices)) = (self.stage, &self.heap);
-        let (replayed, mut found) = (self.stage.heap_blocks()?, Vec::new());
+    fn heaps(
+        &self,
+        replayed: &[Range<u64>],
+        contents: &[u8],
+        findings: &mut Findings,
+        roots: &mut [usize],
+    ) -> Result<Option<String>> {
+        let (Scene { relocation, launch, device, .. }, (recorded, indices)) = (self.scene, &self.heap);
+        let mut found = Vec::new();
         let size = |range: &Range<u64>| (range.end - range.start) as usize;
         // SAFETY: the blocks are live.
         unsafe {
-            memory::read(
-                context.device(),
-                replayed.iter().map(|range| (range.start, size(range))),
-                &mut found,
-            )?
+            memory::read(*device, replayed.iter().map(|range| (range.start, size(range))), &mut found)?
         };
         let split = |ranges: &[Range<u64>], mut rest| -> Vec<&[u8]> {
             ranges.iter().filter_map(|range| <[u8]>::split_off(&mut rest, ..size(range))).collect()
         };
-        let (expected, found) = (split(recorded, contents), split(&replayed, &found));
+        let (expected, found) = (split(recorded, contents), split(replayed, &found));
         let (mut partners, mut is_taken) = (vec![None::<usize>; recorded.len()], vec![false; replayed.len()]);
 
         // Links that need not hold: a pointer that may be one past the end of the block before, and a
@@ -241,7 +247,7 @@ impl Comparison<'_> {
             }
         }
         let [old, new] =
-            [recorded, &replayed].map(|ranges| (ranges.len(), ranges.iter().map(size).sum::<usize>()));
+            [recorded, replayed].map(|ranges| (ranges.len(), ranges.iter().map(size).sum::<usize>()));
         Ok((old != new).then(|| {
             format!(
                 "the heap differs: it was left with {} blocks of {} bytes in all, and now with {} of {}",

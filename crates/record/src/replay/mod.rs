@@ -3,6 +3,7 @@
 mod compare;
 mod isolate;
 mod relocation;
+mod scene;
 mod stage;
 mod steer;
 mod tolerance;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use outboard_runtime::Settings;
+pub use scene::Scene;
 use serde::{Deserialize, Serialize};
 use stage::Stage;
 pub use tolerance::Tolerance;
@@ -98,12 +100,12 @@ impl Trial {
         }
         // SAFETY: passed on from the caller.
         let stage = unsafe { Stage::new(reader, &recorded.launch, self.settings.clone(), self.clauses)? };
-        let info = stage.context.info();
+        let info = stage.scene.device.info();
         let mut report = Report {
             verdict: if recorded.after().is_some() { Verdict::Equal } else { Verdict::NotCompared },
             times: Vec::new(),
             grid: [0; 2],
-            moved_bytes: stage.relocation.moved_bytes,
+            moved_bytes: stage.scene.relocation.moved_bytes,
             device: info.name.clone(),
             compute_units: info.compute_units,
             thread_limit: info.thread_limit,
@@ -116,7 +118,7 @@ impl Trial {
             report.times.push(Duration::from_nanos(timing.busy));
             report.grid = timing.grid;
             let Some(after) = recorded.after() else { continue };
-            match (compare::compare(&stage, after, self.tolerance)?, &report.verdict) {
+            match (stage.scene.compare(after, &stage.heap_blocks()?, self.tolerance)?, &report.verdict) {
                 (Verdict::Close(new), Verdict::Close(old)) if new <= *old => {}
                 (Verdict::Equal, _) => {}
                 (worse, _) => report.verdict = worse,

@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use anyhow::{Context as _, Result, anyhow};
+use outboard_device::cpu;
 use outboard_device::image::Target;
-use outboard_device::{Batch, Route, cpu};
 use outboard_runtime::event::{Activity, Event, Observer, Timing};
 use outboard_runtime::*;
 
-use super::relocation::Relocation;
+use super::scene::Scene;
 use super::{Clauses as Asked, steer};
-use crate::format::{DeviceHeap, Launch, Piece, Position, Reader, Role, in_parallel, pieces};
+use crate::format::{DeviceHeap, Launch, Piece, Position, Reader};
 use crate::heap;
 use crate::image::Layout;
 
@@ -31,10 +31,8 @@ impl Observer for Stopwatch {
 }
 
 pub struct Stage<'a> {
-    pub reader: &'a Reader,
-    pub launch: &'a Launch,
-    pub context: &'static Context,
-    pub relocation: Relocation,
+    pub scene: Scene<'a>,
+    context: &'static Context,
     asked: Asked,
     runtime: &'static Runtime,
     stopwatch: &'static Stopwatch,
@@ -81,60 +79,30 @@ impl<'a> Stage<'a> {
             error => error.into(),
         })?;
         let context = place.device().with_context(|| format!("no device here can run {target}"))?;
-        let mut relocation = Relocation::place(context.device(), launch)?;
+        let mut scene = Scene::new(reader, launch, context.device())?;
         // SAFETY: it is given no clauses. Making it loads the image.
         unsafe { Construct::new(runtime, context, SourceText::default())? };
         let module = runtime.loaded_images(context).first().context("the image was not loaded")?.module;
         let layout = Layout::of(context.device(), module, image).map_err(|cause| anyhow!(cause))?;
-        relocation.add_image(launch, &layout.landmarks)?;
-        Ok(Self { reader, launch, context, relocation, asked, runtime, stopwatch })
+        scene.relocation.add_image(launch, &layout.landmarks)?;
+        Ok(Self { scene, context, asked, runtime, stopwatch })
     }
 
-    /// Gives all memory the contents that it had before the launch.
     pub fn restore(&self) -> Result<()> {
-        let (Self { launch, relocation, .. }, device) = (self, self.context.device());
-        let blocks = &launch.before.blocks;
-        let pieces: Vec<_> = pieces(blocks).into_iter().zip(&launch.before.pieces).collect();
-        in_parallel(&pieces, |(parts, blob), (piece, batch): &mut (Piece, Batch)| {
-            self.reader.load_parts(**blob, parts, piece)?;
-            batch.clear();
-            let mut rest = &mut piece.contents[..];
-            for part in parts {
-                let contents = rest.split_off_mut(..part.bytes).expect("the size was checked");
-                relocation.adjust_words(part.address, contents);
-                relocation.adjust_unaligned(part.address, contents, &launch.unaligned_pointers);
-                batch.copy(
-                    Route::HostToDevice,
-                    relocation.address(part.address),
-                    contents.as_ptr() as u64,
-                    part.bytes,
-                );
-            }
-            // SAFETY: each block has been given memory, or lies in the image.
-            unsafe { device.run(batch) }.map_err(anyhow::Error::from)
-        })?;
-        if let Some(heap) = &launch.heap {
-            // SAFETY: all of the heap has been given memory.
-            unsafe { device.run(&heap.clearing(blocks, relocation.shift(heap.whole.start)))? };
-        }
-        let in_device_heap = |address| launch.heap.as_ref().is_some_and(|heap| heap.whole.contains(address));
-        let from_libc =
-            blocks.iter().filter(|block| block.role == Role::Heap && !in_device_heap(&block.address));
-        heap::adopt(from_libc.map(|block| self.now(block.address..block.end())));
+        let Scene { launch, .. } = self.scene;
+        self.scene.restore()?;
+        let in_device_heap = |address| launch.heap.as_ref().is_some_and(|heap| heap.whole.contains(&address));
+        let from_libc = launch.before.heap_blocks().filter(|block| !in_device_heap(block.start));
+        heap::adopt(from_libc.map(|block| self.scene.now(block)));
         Ok(())
-    }
-
-    fn now(&self, recorded: Range<u64>) -> Range<u64> {
-        let shift = self.relocation.shift(recorded.start);
-        recorded.start.wrapping_add(shift)..recorded.end.wrapping_add(shift)
     }
 
     /// The blocks that kernels have allocated and not freed, in order.
     pub fn heap_blocks(&self) -> Result<Vec<Range<u64>>> {
-        let mut blocks = heap::blocks();
-        if let Some(DeviceHeap { whole, bookkeeping }) = self.launch.heap.clone() {
-            let heap = HeapView { whole: self.now(whole), bookkeeping: self.now(bookkeeping) };
-            blocks.extend(heap.blocks(self.context.device())?);
+        let (scene, mut blocks) = (&self.scene, heap::blocks());
+        if let Some(DeviceHeap { whole, bookkeeping }) = scene.launch.heap.clone() {
+            let heap = HeapView { whole: scene.now(whole), bookkeeping: scene.now(bookkeeping) };
+            blocks.extend(heap.blocks(scene.device)?);
         }
         blocks.sort_by_key(|block| block.start);
         Ok(blocks)
@@ -143,7 +111,7 @@ impl<'a> Stage<'a> {
     /// # Safety
     /// The process may run the recording's code.
     pub unsafe fn run(&self) -> Result<Timing> {
-        let Launch { arguments, geometry, .. } = self.launch;
+        let Launch { arguments, geometry, host, .. } = self.scene.launch;
         let (mut teams, mut threads) = (geometry.teams, geometry.threads);
         (teams[0], threads[0]) =
             (self.asked.teams.unwrap_or(teams[0]), self.asked.threads.unwrap_or(threads[0]));
@@ -168,11 +136,11 @@ impl<'a> Stage<'a> {
             ..Region::default()
         };
         let literal = |&word: &u64| Item {
-            base: self.relocation.word(word) as usize,
+            base: self.scene.relocation.word(word) as usize,
             flags: MapFlags::LITERAL | MapFlags::ARGUMENT,
             ..Item::default()
         };
-        if self.launch.host.is_some() {
+        if host.is_some() {
             steer::warm_up();
         }
         // SAFETY: literals name no host memory.

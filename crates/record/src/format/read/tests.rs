@@ -8,7 +8,7 @@ fn byte_at(address: u64) -> u8 {
     match address >> 20 & 3 {
         0 => (address / 8).to_le_bytes()[address as usize % 8],
         1 => 7,
-        _ => xxhash_rust::xxh3::xxh3_64(&address.to_le_bytes()) as u8,
+        _ => twox_hash::XxHash3_64::oneshot(&address.to_le_bytes()) as u8,
     }
 }
 
@@ -33,23 +33,25 @@ fn record(sizes: &[(u64, u64)], edit: impl FnOnce(&mut Launch)) -> (NamedTempFil
     let before = writer.snapshot(blocks.clone(), fetch).unwrap();
     let mut launch = Launch { image: writer.put(b"image").unwrap(), before, ..Launch::default() };
     edit(&mut launch);
-    let entry = writer.commit(&Record::Launch(Box::new(launch.clone()))).unwrap();
-    let outcome = Outcome { launch: entry, after: writer.snapshot(blocks, fetch).ok(), ..Outcome::default() };
-    writer.commit(&Record::Outcome(outcome.clone())).unwrap();
+    let entry = writer.commit_launch(&launch, 1).unwrap();
+    let outcome = Outcome { after: writer.snapshot(blocks, fetch).ok(), ..Outcome::default() };
+    writer.commit_outcome(entry, &outcome).unwrap();
     (file, Recorded { launch, outcome: Some(outcome) })
 }
 
 /// Reads all that a replay would.
 fn read(path: &Path) -> Result<(Vec<Recorded>, Vec<u8>), Refusal> {
     let (reader, mut piece, mut all) = (Reader::open(path)?, Piece::default(), Vec::new());
-    reader.check(&reader.launches)?;
-    for Snapshot { blocks, pieces: blobs } in reader.launches.iter().map(|recorded| &recorded.launch.before) {
+    reader.check()?;
+    let launches =
+        reader.launches.iter().map(|listed| reader.recorded(listed)).collect::<Result<Vec<_>, _>>()?;
+    for Snapshot { blocks, pieces: blobs } in launches.iter().map(|recorded| &recorded.launch.before) {
         for (parts, &blob) in pieces(blocks).iter().zip(blobs) {
             reader.load_parts(blob, parts, &mut piece)?;
             all.extend(&piece.contents);
         }
     }
-    Ok((reader.launches, all))
+    Ok((launches, all))
 }
 
 fn sizes(largest: u64) -> impl Strategy<Value = Vec<(u64, u64)>> {
