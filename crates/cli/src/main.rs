@@ -38,6 +38,8 @@ enum Command {
     /// Run a program, and report where its time went and which transfers were wasted.
     Profile(profile::Arguments),
     /// Run a program, and report its mapping bugs.
+    // The library refuses them, with the reason.
+    #[command(mut_arg("remote", |option| option.hide(true)), mut_arg("with_local", |option| option.hide(true)))]
     Check(check::Arguments),
     /// Run a program, and save its kernels so that they can be replayed.
     Record(record::Arguments),
