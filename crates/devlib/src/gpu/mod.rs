@@ -7,6 +7,7 @@
 mod allocators;
 mod bare;
 mod barrier;
+mod broadcast;
 mod c_library;
 pub mod common;
 mod kernel;

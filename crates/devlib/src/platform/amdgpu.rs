@@ -45,6 +45,8 @@ unsafe extern "C" {
     safe fn value_of_lane(lane_times_4: u32, value: u32) -> u32;
     #[link_name = "gpu.amdgcn.s.sleep"]
     safe fn sleep(periods: u32);
+    #[link_name = "gpu.amdgcn.is.private"]
+    pub safe fn is_on_stack(address: Opaque) -> bool;
     #[link_name = "glue.hidden_arguments"]
     safe fn hidden_arguments() -> &'static HiddenArguments;
 }

@@ -49,6 +49,8 @@ unsafe extern "C" {
     safe fn shift(lanes: u32, value: u32, distance: u32, bounds: u32) -> u32;
     #[link_name = "gpu.nvvm.nanosleep"]
     safe fn sleep(nanoseconds: u32);
+    #[link_name = "gpu.nvvm.isspacep.local"]
+    pub safe fn is_on_stack(address: Opaque) -> bool;
     safe fn vprintf(format: *const u8, arguments: Opaque) -> i32;
     safe fn __assertfail(
         condition: *const u8,
