@@ -1,10 +1,9 @@
 //! `outboard flags`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use outboard_toolchain::{Arch, Compiler, Request};
+use outboard_toolchain::{Arch, Compiler, Location, Request};
 
 use crate::libdir;
 
@@ -33,15 +32,20 @@ enum Name {
     Flang,
 }
 
+fn location(given: Option<PathBuf>, variables: &[&str]) -> Location {
+    let values = variables.iter().filter_map(std::env::var_os).filter(|value| !value.is_empty());
+    Location { given, hints: values.map(PathBuf::from).collect() }
+}
+
 pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { arch, compiler, clang, cuda_path, rocm_path } = arguments;
     let compiler = compiler.map(|name| match name {
         Name::Clang => Compiler::Clang,
         Name::Flang => Compiler::Flang,
     });
-    let request = Request { archs: arch, compiler, clang, cuda_path, rocm_path };
-    let answer = outboard_toolchain::flags(&request, &libdir::unpacked()?, &libdir::cache()?)?;
+    let cuda = location(cuda_path, &["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT"]);
+    let request = Request { archs: arch, compiler, clang, cuda, rocm: location(rocm_path, &["ROCM_PATH"]) };
+    let answer = outboard_toolchain::flags(&request, &libdir::for_linking()?, &libdir::cache()?)?;
     answer.warnings.iter().for_each(|warning| eprintln!("outboard: warning: {warning}"));
-    writeln!(std::io::stdout(), "{}", answer.flags.join(" "))?;
-    Ok(ExitCode::SUCCESS)
+    crate::print(answer.flags.join(" ") + "\n")
 }

@@ -98,7 +98,7 @@ fn several_files_and_a_static_library_build_for_three_devices_unoptimised() {
     fs::write(folder.path().join("library.c"), library).unwrap();
     fs::write(folder.path().join("program.c"), program).unwrap();
     let script = "
-        flags=\"$($outboard flags --compiler clang --arch sm_90 --arch gfx90a,cpu) -fopenmp-version=52 -g -w\"
+        flags=\"$($outboard flags --compiler clang --arch sm_90 --arch gfx942,cpu) -fopenmp-version=52 -g -w\"
         clang-22 $flags -c library.c && ar rc libspread.a library.o
         clang-22 $flags program.c -L. -lspread -lm 2>warnings
         llvm-objdump-22 --offloading a.out | grep -c ^arch && OUTBOARD_CPU_DEVICES=1 ./a.out";

@@ -5,6 +5,7 @@
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
@@ -22,8 +23,8 @@ fn quoted_line(word: &str) -> String {
     format!("\"{}\"\n", word.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-/// A place of this user's alone, for when the cache's own name would not survive.
-fn plainly_named_cache() -> Result<Cache> {
+/// A temporary folder of this user's alone, with a plain name, for when the cache will not do.
+pub fn private_folder() -> Result<PathBuf> {
     // SAFETY: it cannot fail.
     let user = unsafe { libc::geteuid() };
     let temporary = Some(std::env::temp_dir()).filter(|path| path.to_str().is_some_and(survives_the_shell));
@@ -32,10 +33,10 @@ fn plainly_named_cache() -> Result<Cache> {
     let found = fs::symlink_metadata(&folder)?;
     ensure!(
         found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0,
-        "others can write to {}\n  Remove it, or set XDG_CACHE_HOME to a folder without spaces in its name.",
+        "others can write to {}\n  Remove it, or set XDG_CACHE_HOME to a writable folder without spaces in its name.",
         folder.display()
     );
-    Cache::new(&folder)
+    Ok(folder)
 }
 
 impl Flags {
@@ -46,7 +47,8 @@ impl Flags {
 
 impl Setup<'_> {
     fn configuration_folder(&self) -> Result<String> {
-        let elsewhere = (!survives_the_shell(self.cache.root())).then(plainly_named_cache).transpose()?;
+        let elsewhere =
+            (!survives_the_shell(self.cache.root())).then(|| Cache::new(&private_folder()?)).transpose()?;
         elsewhere.as_ref().unwrap_or(&self.cache).folder("flags", &self.flags, |folder| {
             DRIVERS.iter().try_for_each(|&(driver, compiler)| {
                 let lines: String = self.flags.rest_for(compiler).map(|word| quoted_line(word)).collect();

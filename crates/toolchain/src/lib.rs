@@ -15,6 +15,7 @@ use anyhow::Result;
 pub use arch::Arch;
 use cache::Cache;
 use clang::Clang;
+pub use config::private_folder;
 
 const CPU_IR: &str = include_str!(concat!(env!("OUT_DIR"), "/cpu.ll"));
 const CPU_LOOPS_IR: &str = include_str!(concat!(env!("OUT_DIR"), "/cpu_loops.ll"));
@@ -34,8 +35,26 @@ pub struct Request {
     /// Without one, the flags suit both.
     pub compiler: Option<Compiler>,
     pub clang: Option<PathBuf>,
-    pub cuda_path: Option<PathBuf>,
-    pub rocm_path: Option<PathBuf>,
+    pub cuda: Location,
+    pub rocm: Location,
+}
+
+/// Where a vendor's files are.
+#[derive(Debug, Default)]
+pub struct Location {
+    /// If there is one, no other place is tried.
+    pub given: Option<PathBuf>,
+    /// Tried before the usual places.
+    pub hints: Vec<PathBuf>,
+}
+
+impl Location {
+    fn roots(&self, usual: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+        match &self.given {
+            Some(root) => vec![root.clone()],
+            None => self.hints.iter().cloned().chain(usual).collect(),
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -1,12 +1,12 @@
 //! Finds the parts of NVIDIA's toolkit that clang needs.
 
+use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::{Compiler, NVPTX_IR, Setup};
+use crate::{Compiler, Location, NVPTX_IR, Setup};
 
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
 
@@ -32,17 +32,12 @@ fn parts_in(root: &Path) -> Result<Vec<PathBuf>> {
     PARTS.iter().map(find).collect()
 }
 
-fn find_parts(given: Option<&Path>) -> Result<Vec<PathBuf>> {
-    let named =
-        ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+fn find_parts(location: &Location) -> Result<Vec<PathBuf>> {
     let on_path =
         which::which("ptxas").into_iter().flat_map(|ptxas| [ptxas.canonicalize().ok(), Some(ptxas)]);
     let on_path = on_path.filter_map(|ptxas| Some(ptxas?.ancestors().nth(2)?.to_owned()));
     let usual = ["/usr/local/cuda", "/opt/cuda"].into_iter().map(PathBuf::from).filter(|root| root.exists());
-    let roots: Vec<PathBuf> = match given {
-        Some(root) => vec![root.into()],
-        None => named.filter(|root| !root.as_os_str().is_empty()).chain(on_path).chain(usual).collect(),
-    };
+    let roots = location.roots(on_path.chain(usual));
     let outcomes = roots.iter().map(|root| parts_in(root));
     outcomes
         .reduce(|first, next| first.or_else(|cause| next.or(Err(cause))))
@@ -51,7 +46,7 @@ fn find_parts(given: Option<&Path>) -> Result<Vec<PathBuf>> {
 
 impl Setup<'_> {
     pub(crate) fn add_nvidia(&mut self) -> Result<()> {
-        let parts = find_parts(self.request.cuda_path.as_deref()).map_err(|cause| {
+        let parts = find_parts(&self.request.cuda).map_err(|cause| {
             anyhow!(
                 "building for NVIDIA GPUs needs ptxas, nvlink, libdevice and cuda.h, but {cause}\n  {ADVICE}"
             )

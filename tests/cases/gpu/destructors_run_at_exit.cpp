@@ -1,5 +1,4 @@
 // A global's destructor runs on the device at exit, and finds what the last kernel left.
-// GPU FLAGS: -O0 -gline-tables-only
 // SAYS: ends at 6
 #include <cstdio>
 #include <unistd.h>
@@ -7,7 +6,8 @@
 #pragma omp begin declare target
 struct Counter {
   int value;
-  Counter() : value(5) {}
+  // Volatile, so that the compiler cannot run it.
+  Counter() { *(volatile int *)&value = 5; }
   ~Counter() { printf("ends at %d\n", value); }
 } counter;
 #pragma omp end declare target

@@ -105,9 +105,8 @@ fn build_programs((name, compiler, folders, benchmarks): &Build, root: &Path) ->
             )?;
             let own = built.join(case.name());
             fs::create_dir_all(&own)?;
-            if case.build(compiler, &own).is_err() {
-                println!("{} does not build for {name}", case.name());
-            }
+            case.build(compiler, &own)
+                .with_context(|| format!("{} does not build for {name}", case.name()))?;
         }
     }
     benchmarks.iter().try_for_each(|benchmark| bench::build(compiler, benchmark, built).map(drop))
