@@ -10,7 +10,7 @@ mod batch;
 mod binding;
 pub mod cpu;
 pub mod cuda;
-mod exit;
+pub mod exit;
 pub mod hsa;
 pub mod image;
 mod milestone;
@@ -185,6 +185,11 @@ pub trait Device: Send + Sync {
 
     fn variable(&self, module: Module, name: &CStr) -> Result<Option<Variable>>;
 
+    /// As `variable` for each name, which takes a remote device only one round trip.
+    fn variables(&self, module: Module, names: &[&CStr]) -> Result<Vec<Option<Variable>>> {
+        names.iter().map(|name| self.variable(module, name)).collect()
+    }
+
     fn kernel(&self, module: Module, name: &CStr) -> Result<Option<KernelInfo>>;
 
     /// How many teams of a kernel can be running at once.
@@ -277,12 +282,6 @@ pub struct Unavailable {
 pub trait Backend: Send + Sync {
     /// Whether an image is for this family. It opens no driver.
     fn serves(&self, target: &image::Target) -> bool;
-
-    /// Opens a driver that will shut down in an exit handler of its own. Only the handlers that are
-    /// registered after this can use it. True if this is the call that opened it.
-    fn open(&self) -> bool {
-        false
-    }
 
     /// Opens the driver and lists its devices. Threads may call it at once; one result is kept.
     fn start(&self) -> Vec<std::result::Result<Box<dyn Device>, Unavailable>>;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::staging::marks;
 use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::sync::spin_loop;
 
@@ -48,7 +49,8 @@ impl Milestone {
             match attempt {
                 _ if self.is_reached() => return,
                 0..64 => spin_loop(),
-                64..256 => std::thread::yield_now(),
+                _ if attempt % 2 == 0 => marks::look_for(self),
+                64..512 => std::thread::yield_now(),
                 _ => std::thread::sleep(Duration::from_micros(50)),
             }
         }

@@ -116,6 +116,7 @@ impl Driver {
         if gpus.is_empty() {
             return Err(Code::NoDevice);
         }
+        outboard_gpusim::harness::end_at_exit();
         Ok(Self {
             space: AddressSpace::new().map_err(|_| Code::OutOfMemory)?,
             scheduler: Scheduler::new(HARNESS.seed, HARNESS.patience),

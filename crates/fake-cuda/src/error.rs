@@ -20,6 +20,7 @@ codes! {
     InvalidValue = 1, c"CUDA_ERROR_INVALID_VALUE", c"an argument is not valid";
     OutOfMemory = 2, c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory";
     NotInitialized = 3, c"CUDA_ERROR_NOT_INITIALIZED", c"the driver is not initialised";
+    Deinitialized = 4, c"CUDA_ERROR_DEINITIALIZED", c"the driver is shutting down";
     NoDevice = 100, c"CUDA_ERROR_NO_DEVICE", c"there is no GPU";
     InvalidDevice = 101, c"CUDA_ERROR_INVALID_DEVICE", c"no GPU has that number";
     InvalidImage = 200, c"CUDA_ERROR_INVALID_IMAGE", c"the image is not valid";
@@ -52,7 +53,6 @@ codes! {
 
 /// Codes that only an injected failure gives.
 const INJECTED_CODES: &[(u32, &CStr, &CStr)] = &[
-    (4, c"CUDA_ERROR_DEINITIALIZED", c"the driver is shutting down"),
     (34, c"CUDA_ERROR_STUB_LIBRARY", c"the library is a stub for linking"),
     (46, c"CUDA_ERROR_DEVICE_UNAVAILABLE", c"the GPU is busy or unavailable"),
     (214, c"CUDA_ERROR_ECC_UNCORRECTABLE", c"the GPU's memory is corrupt"),

@@ -98,6 +98,7 @@ impl Driver {
     }
 
     fn new(space: Arc<AddressSpace>) -> Self {
+        outboard_gpusim::harness::end_at_exit();
         let (references, locks, event_handlers, engines, copies_are_timed, is_stopped, copies, faults) =
             Default::default();
         Self {

@@ -8,6 +8,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 /// `NAME:N:CODE`, where the name may be `*`, and `N+` includes all later calls.
@@ -60,6 +62,22 @@ pub fn list<T>(item: fn(&str) -> Option<T>) -> impl Fn(&str) -> Option<Vec<T>> {
 pub fn thread_id() -> i32 {
     // SAFETY: it takes nothing and cannot fail.
     unsafe { libc::gettid() }
+}
+
+/// The thread that has run the driver's exit handler, or 0.
+static EXITED_ON: AtomicI32 = AtomicI32::new(0);
+
+/// Real drivers tear themselves down in an exit handler that they register as they start.
+pub fn end_at_exit() {
+    extern "C" fn end() {
+        EXITED_ON.store(thread_id(), SeqCst);
+    }
+    // SAFETY: a driver is never unloaded.
+    unsafe { libc::atexit(end) };
+}
+
+pub fn exited_on() -> Option<i32> {
+    Some(EXITED_ON.load(SeqCst)).filter(|&thread| thread != 0)
 }
 
 #[derive(Default)]

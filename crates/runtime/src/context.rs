@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 
 use foldhash::HashMap;
-use outboard_device::{Batch, Device, DeviceAddress, DeviceInfo, GpuInfo, MemoryKind};
+use outboard_device::{Batch, Device, DeviceAddress, DeviceError, DeviceInfo, GpuInfo, MemoryKind};
 
 use crate::allocation::Allocation;
 use crate::error::Result;
@@ -95,6 +95,25 @@ impl Context {
         self.memory.lock()
     }
 
+    /// Idle memory may be what a GPU's driver lacks, for a stream, an image or a kernel's stacks.
+    #[inline(always)]
+    pub(crate) fn with_room<T>(
+        &self,
+        attempt: impl Fn() -> outboard_device::Result<T>,
+    ) -> outboard_device::Result<T> {
+        let outcome = attempt();
+        if matches!(outcome, Err(DeviceError::OutOfMemory)) && self.is_local_gpu() {
+            std::hint::cold_path();
+            self.trim();
+            return attempt();
+        }
+        outcome
+    }
+
+    pub(crate) fn is_local_gpu(&self) -> bool {
+        self.gpu.is_some() && !self.info().is_remote()
+    }
+
     /// Carries out a batch to its end, and empties it.
     ///
     /// # Safety
@@ -105,7 +124,7 @@ impl Context {
             return Ok(());
         }
         // SAFETY: passed on from the caller.
-        let outcome = unsafe { self.device.run(batch) };
+        let outcome = self.with_room(|| unsafe { self.device.run(batch) });
         batch.clear();
         Ok(outcome?)
     }

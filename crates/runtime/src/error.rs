@@ -10,6 +10,8 @@ use crate::source::SourceText;
 
 pub type Result<T> = std::result::Result<T, Box<Error>>;
 
+const RELEASE: &str = "Release mappings that are no longer needed, or map smaller sections.";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -32,8 +34,7 @@ pub enum Error {
     #[error("the strided section {0} is too large or malformed\nCheck its bounds, lengths and strides.")]
     BadSection(Data),
     #[error(
-        "out of memory: {bytes} bytes cannot be allocated{}\n\
-         Release mappings that are no longer needed, or map smaller sections.",
+        "out of memory: {bytes} bytes cannot be allocated{}\n{RELEASE}",
         .item.as_ref().map(|item| format!(" for {item}")).unwrap_or_default()
     )]
     OutOfMemory { bytes: usize, item: Option<Data> },
@@ -75,16 +76,26 @@ pub enum Error {
     KernelFailed { kernel: String, cause: DeviceError },
     #[error("{0}")]
     Misuse(String),
+    #[error("the device's driver is out of memory\n{RELEASE}")]
+    DriverOutOfMemory,
     #[error("{0}")]
-    Device(#[from] DeviceError),
+    Device(DeviceError),
 }
 
 impl Error {
     /// Blames a device's error on the kernel that it was running.
     #[cold]
     pub(crate) fn in_kernel(self: Box<Self>, name: &std::ffi::CStr) -> Box<Self> {
-        let Self::Device(cause) = *self else { return self };
-        Box::new(Self::KernelFailed { kernel: name.to_string_lossy().into_owned(), cause })
+        let kernel = name.to_string_lossy().into_owned();
+        self.blaming(|cause| Self::KernelFailed { kernel, cause })
+    }
+
+    /// Gives a device's error its likely reason, unless it has advice of its own.
+    pub(crate) fn blaming(self: Box<Self>, blame: impl FnOnce(DeviceError) -> Self) -> Box<Self> {
+        match *self {
+            Self::Device(cause) if !cause.to_string().contains('\n') => Box::new(blame(cause)),
+            _ => self,
+        }
     }
 
     pub fn misuse(cause: impl Into<String>) -> Box<Self> {
@@ -94,7 +105,11 @@ impl Error {
 
 impl From<DeviceError> for Box<Error> {
     fn from(error: DeviceError) -> Self {
-        Box::new(error.into())
+        Box::new(if error == DeviceError::OutOfMemory {
+            Error::DriverOutOfMemory
+        } else {
+            Error::Device(error)
+        })
     }
 }
 

@@ -134,7 +134,11 @@ impl Construct<'_> {
         }
         if environment.bytes() > 0 {
             record = privates.rest();
-            environment.write(record, region.environment, &mut plan.batch);
+            // Until clang 23 it holds only its buffer's address and counters, which a reduction leaves at zero.
+            scratch.record = (region.environment == Environment::First).then_some(record);
+            if scratch.record.is_none() || scratch.record != privates.old_record {
+                environment.write(record, region.environment, &mut plan.batch);
+            }
         }
         let launch = &mut plan.batch.launch;
         (launch.kernel, launch.arguments, launch.padding) = (kernel.info, Arguments::Direct, 0);

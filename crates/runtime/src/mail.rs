@@ -22,7 +22,8 @@ unsafe extern "C" {
 pub struct Mail {
     pub address: DeviceAddress,
     device: usize,
-    reader: Mutex<()>,
+    /// Held by the reader.
+    is_open: Mutex<bool>,
 }
 
 impl Runtime {
@@ -47,14 +48,22 @@ impl Mail {
     pub unsafe fn at(address: DeviceAddress, device: usize) -> Self {
         // SAFETY: passed on from the caller.
         unsafe { (address as *mut Mailbox).write_bytes(0, 1) };
-        Self { address, device, reader: Mutex::new(()) }
+        Self { address, device, is_open: Mutex::new(true) }
+    }
+
+    /// To be called before a driver takes the memory away.
+    pub(crate) fn close(&self) {
+        *self.is_open.lock().unwrap() = false;
     }
 
     /// To be called after each of the image's kernels, even one that has faulted.
     pub fn deliver(&self) {
+        let is_open = self.is_open.lock().unwrap();
+        if !*is_open {
+            return;
+        }
         // SAFETY: the memory is kept for as long as the image's kernels can run.
         let mailbox = unsafe { &*(self.address as *const Mailbox) };
-        let _turn = self.reader.lock();
         loop {
             let start = mailbox.taken.load(Relaxed);
             let header = mailbox.word(start).load(Acquire);

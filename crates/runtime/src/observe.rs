@@ -166,7 +166,7 @@ impl Runtime {
             batch.ops.extend_from_slice(&ops[range]);
             let start = now();
             // SAFETY: passed on from the caller.
-            let measured = unsafe { context.device.run_measured(batch) }?;
+            let measured = context.with_room(|| unsafe { context.device.run_measured(batch) })?;
             let end = now();
             batch.unset.clear();
             let busy = measured.busy.map_or(end - start, |busy| (busy.as_nanos() as u64).min(end - start));

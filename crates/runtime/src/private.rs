@@ -22,6 +22,8 @@ pub(crate) struct Scratch {
     address: DeviceAddress,
     bytes: usize,
     resets: u64,
+    /// Where the last launch has left a launch environment that can be used again.
+    pub record: Option<DeviceAddress>,
 }
 
 /// The host address of the object that a private item copies.
@@ -63,7 +65,7 @@ impl Scratch {
             self.bytes = bytes;
         }
         batch.unset.push(self.address..self.address + self.bytes as u64);
-        Ok(Privates { next: self.address, shift: 0 })
+        Ok(Privates { next: self.address, shift: 0, old_record: self.record.take() })
     }
 
     #[inline]
@@ -74,6 +76,7 @@ impl Scratch {
     }
 
     fn release(&mut self, context: &Context) {
+        self.record = None;
         if std::mem::take(&mut self.bytes) > 0 {
             context.free(self.address);
         }
@@ -86,6 +89,7 @@ pub(crate) struct Privates {
     next: DeviceAddress,
     /// Device address minus host address of the last copy. A lambda's captures come right after it.
     shift: u64,
+    pub old_record: Option<DeviceAddress>,
 }
 
 impl Privates {

@@ -129,13 +129,20 @@ impl Runtime {
 
     /// Runs what is left of the devices' destructors, when the program's own have run.
     pub fn finish(&self) {
-        for context in self.started() {
-            if let Err(error) = context.finish() {
-                report::error(Origin::Routine("at exit"), Some(context), &error);
-            }
-        }
+        self.started().for_each(Self::finish_device);
         self.finish_observers();
         self.backends.iter().for_each(|backend| backend.shut_down());
+    }
+
+    /// Does that for GPUs, whose drivers shut down sooner.
+    pub fn finish_gpus(&self) {
+        self.started().filter(|context| context.is_local_gpu()).for_each(Self::finish_device);
+    }
+
+    fn finish_device(context: &Context) {
+        if let Err(error) = context.finish() {
+            report::error(Origin::Routine("at exit"), Some(context), &error);
+        }
     }
 
     /// The version of clang that built the module which holds this address, if its images tell.

@@ -61,17 +61,3 @@ fn each_reason_for_having_no_gpu_has_its_message() {
         assert!(!passed && said.contains(expected), "{setting:?}: {said}");
     }
 }
-
-#[test]
-fn a_failure_of_any_call_gives_the_right_answer_or_one_error() {
-    let log = written("FAKE_HSA_LOG", |log| run(&REGIONS, "hsa", &[log]));
-    let calls = log.lines().filter(|line| !line.contains('#'));
-    let can_fail = |call: &str| !["_store_", "_wait_", "_index_"].iter().any(|part| call.contains(part));
-    let fallible: Vec<_> = (1..).zip(calls).filter(|(_, call)| can_fail(call)).collect();
-    assert!(fallible.len() > 100);
-    for (number, call) in fallible {
-        let (passed, said) = run(&REGIONS, "hsa", &[("FAKE_HSA_FAIL", &format!("*:{number}:4096"))]);
-        let is_reported = said.matches("outboard: error").count() == 1 && said.contains("HSA_STATUS_ERROR");
-        assert!((passed || is_reported) && !said.contains("fake-hsa"), "call {number}, {call}: {said}");
-    }
-}

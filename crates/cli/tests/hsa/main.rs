@@ -66,7 +66,7 @@ fn written(setting: &str, run: impl FnOnce((&str, &str)) -> (bool, String)) -> S
 
 #[test]
 fn each_kind_of_region_makes_few_calls() {
-    let calls = "empty 4\npresent 4\nsmall_maps 8\nreduction 10\nfirstprivate 6\nstrided 3\nmapper 8\n";
+    let calls = "empty 4\npresent 4\nsmall_maps 9\nreduction 9\nfirstprivate 6\nstrided 3\nmapper 9\n";
     assert_eq!(run(&REGIONS, "hsa", &[]), (true, calls.into()));
 }
 

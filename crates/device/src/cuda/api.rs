@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 pub(crate) use crate::binding::call;
 use crate::binding::{constants, functions};
-use crate::{DeviceError, Result};
+use crate::{DeviceError, Result, exit};
 
 /// A context, module, function, stream or event.
 pub type Handle = usize;
@@ -16,6 +16,7 @@ pub type Status = c_int;
 constants! { CONSTANTS:
     CUDA_SUCCESS = 0,
     CUDA_ERROR_OUT_OF_MEMORY = 2,
+    CUDA_ERROR_DEINITIALIZED = 4,
     CUDA_ERROR_NO_DEVICE = 100,
     CUDA_ERROR_INVALID_CONTEXT = 201,
     CUDA_ERROR_INVALID_HANDLE = 400,
@@ -149,6 +150,7 @@ functions! {
     cuEventCreate(*mut Handle, c_int);
     cuEventDestroy_v2(Handle);
     cuEventRecord(Handle, Handle);
+    cuEventQuery(Handle);
     cuEventSynchronize(Handle);
     cuEventElapsedTime(*mut f32, Handle, Handle);
     cuModuleLoadData(*mut Handle, *const u8);
@@ -172,6 +174,7 @@ impl Driver {
         match status {
             CUDA_SUCCESS => Ok(()),
             CUDA_ERROR_OUT_OF_MEMORY => Err(DeviceError::OutOfMemory),
+            CUDA_ERROR_DEINITIALIZED => Err(exit::too_late()),
             _ => Err(self.failure(function, status)),
         }
     }

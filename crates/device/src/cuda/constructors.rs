@@ -19,7 +19,12 @@ pub struct List {
 }
 
 impl List {
-    pub fn find(kind: &'static str, image: &[u8]) -> Self {
+    /// In the order of [`crate::Phase`].
+    pub fn both_in(image: &[u8]) -> [Self; 2] {
+        ["init", "fini"].map(|kind| Self::find(kind, image))
+    }
+
+    fn find(kind: &'static str, image: &[u8]) -> Self {
         let prefix = format!("__{kind}_array_object_");
         let mut found: Vec<(u32, CString)> = Vec::new();
         if let Ok(symbols) =

@@ -83,8 +83,7 @@ impl Device for CudaDevice {
         let load =
             |driver: &Driver| unsafe { call!(driver, cuModuleLoadData(&mut handle, image.bytes.as_ptr())) };
         self.gpu.within(load)?;
-        let lists = ["init", "fini"].map(|kind| List::find(kind, &image.bytes));
-        self.modules.lock().unwrap().insert(handle as u64, Arc::new(lists));
+        self.modules.lock().unwrap().insert(handle as u64, Arc::new(List::both_in(&image.bytes)));
         Ok(Module(handle as u64))
     }
 

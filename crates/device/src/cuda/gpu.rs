@@ -4,13 +4,12 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Mutex, OnceLock};
 
 use super::CudaBackend;
 use super::api::*;
 use crate::staging::Ranges;
-use crate::{DeviceAddress, MemoryKind, Result};
+use crate::{DeviceAddress, DeviceError, MemoryKind, Result};
 
 thread_local! {
     /// The context that this thread last worked with, and the one that Outboard last made current.
@@ -21,14 +20,12 @@ pub struct Gpu {
     pub driver: &'static Driver,
     pub ordinal: c_int,
     pub allocations: Ranges,
-    /// How many queues exist.
-    pub queues: AtomicUsize,
     settings: CudaBackend,
     context: OnceLock<Handle>,
     /// The contexts for which direct access has been asked.
     peers: Mutex<Vec<Handle>>,
     holds: Mutex<Holds>,
-    heap: OnceLock<Result<()>>,
+    heap: OnceLock<()>,
 }
 
 type Release = Box<dyn FnOnce(&Driver) -> Result<()> + Send>;
@@ -51,8 +48,8 @@ pub struct Attributes {
 
 impl Gpu {
     pub fn new(driver: &'static Driver, ordinal: c_int, settings: CudaBackend) -> Self {
-        let (allocations, queues, context, peers, holds, heap) = Default::default();
-        Self { driver, ordinal, allocations, queues, settings, context, peers, holds, heap }
+        let (allocations, context, peers, holds, heap) = Default::default();
+        Self { driver, ordinal, allocations, settings, context, peers, holds, heap }
     }
 
     /// A context takes time and memory, so only a GPU that is used gets one.
@@ -66,21 +63,26 @@ impl Gpu {
         let mut context = 0;
         // SAFETY: the call fills in the handle.
         unsafe { call!(self.driver, cuDevicePrimaryCtxRetain(&mut context, self.ordinal))? };
-        if let Some(bytes) = self.settings.stack_bytes {
-            // SAFETY: the context is current.
-            self.pushed(context, || unsafe {
-                call!(self.driver, cuCtxSetLimit(CU_LIMIT_STACK_SIZE, bytes))
-            })?;
-        }
+        self.set_limit(context, CU_LIMIT_STACK_SIZE, self.settings.stack_bytes, "LIBOMPTARGET_STACK_SIZE")?;
         Ok(*self.context.get_or_init(|| context))
     }
 
     /// Sizes the driver's heap, which can be done only until a kernel has used it.
     pub fn prepare_heap(&self) -> Result<()> {
-        let Some(bytes) = self.settings.heap_bytes else { return Ok(()) };
+        if self.heap.get().is_none() {
+            let bytes = self.settings.heap_bytes;
+            self.set_limit(self.context()?, CU_LIMIT_MALLOC_HEAP_SIZE, bytes, "LIBOMPTARGET_HEAP_SIZE")?;
+            self.heap.get_or_init(|| ());
+        }
+        Ok(())
+    }
+
+    fn set_limit(&self, context: Handle, limit: c_int, bytes: Option<usize>, setting: &str) -> Result<()> {
+        let Some(bytes) = bytes else { return Ok(()) };
         // SAFETY: the context is current.
-        let set = |driver: &Driver| unsafe { call!(driver, cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, bytes)) };
-        self.heap.get_or_init(|| self.within(set)).clone()
+        self.pushed(context, || unsafe { call!(self.driver, cuCtxSetLimit(limit, bytes)) }).map_err(|cause| {
+            DeviceError::Failed(format!("the driver refuses {setting} of {bytes} bytes: {cause}"))
+        })
     }
 
     fn pushed<T>(&self, context: Handle, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -88,7 +90,9 @@ impl Gpu {
         unsafe {
             call!(self.driver, cuCtxPushCurrent_v2(context))?;
             let outcome = work();
-            call!(self.driver, cuCtxPopCurrent_v2(&mut 0)).and(outcome)
+            // What the work has made must reach its owner. A lost context fails the next call too.
+            (self.driver.cuCtxPopCurrent_v2)(&mut 0);
+            outcome
         }
     }
 

@@ -1,7 +1,7 @@
 //! NVIDIA GPUs, through the CUDA driver API. The driver is opened at run time; no toolkit is needed.
 
 pub mod api;
-mod constructors;
+pub mod constructors;
 mod device;
 mod foreign;
 mod gpu;
@@ -11,12 +11,11 @@ mod stream;
 use std::ffi::{CStr, c_int};
 
 use api::*;
-
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, elf};
 
 use crate::image::{self, Target};
-use crate::{Backend, Device, DeviceError, DeviceInfo, GpuInfo, Result, Unavailable};
+use crate::{Backend, Device, DeviceError, DeviceInfo, GpuInfo, Result, Unavailable, exit};
 
 const KIND: &str = "cuda";
 const OLDEST_DRIVER: c_int = 12000;
@@ -129,6 +128,7 @@ impl Backend for CudaBackend {
             Ok(started) => started,
             Err(error) => return vec![Err(unavailable(error.to_string()))],
         };
+        exit::watch(None);
         let device = |index| {
             let (ordinal, info, sm) =
                 describe(driver, index).map_err(|error| unavailable(format!("GPU {index}: {error}")))?;

@@ -1,12 +1,13 @@
 //! A CUDA stream as a lane's queue.
 
+use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::api::*;
 use super::gpu::Gpu;
+use crate::staging::marks::Probe;
 use crate::staging::{Marker, Queue, Rows};
 use crate::{DeviceAddress, Launch, MemoryKind, Result, Route};
 
@@ -17,7 +18,7 @@ pub struct Stream {
     gpu: Arc<Gpu>,
     handle: Handle,
     shared_bytes_per_team: u32,
-    /// One for each [`Marker`], made on first use.
+    /// One for each [`Marker`] and one for the probe, made on first use.
     events: [Handle; 5],
 }
 
@@ -32,17 +33,18 @@ macro_rules! enqueue {
 impl Stream {
     pub fn new(gpu: Arc<Gpu>, shared_bytes_per_team: u32) -> Result<Self> {
         let handle = gpu.create_stream()?;
-        gpu.queues.fetch_add(1, Relaxed);
         Ok(Self { gpu, handle, shared_bytes_per_team, events: [0; 5] })
     }
 
     fn event(&mut self, marker: Marker) -> Result<Handle> {
-        let (index, flags) = match marker {
-            Marker::Half(half) => (half, CU_EVENT_DISABLE_TIMING),
-            Marker::Signal => (2, CU_EVENT_DISABLE_TIMING),
-            Marker::Start => (3, CU_EVENT_DEFAULT),
-            Marker::Stop => (4, CU_EVENT_DEFAULT),
-        };
+        match marker {
+            Marker::Half(half) => self.event_at(half, CU_EVENT_DISABLE_TIMING),
+            Marker::Start => self.event_at(2, CU_EVENT_DEFAULT),
+            Marker::Stop => self.event_at(3, CU_EVENT_DEFAULT),
+        }
+    }
+
+    fn event_at(&mut self, index: usize, flags: c_int) -> Result<Handle> {
         let event = &mut self.events[index];
         if *event == 0 {
             // SAFETY: the call fills in the handle.
@@ -55,13 +57,12 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.gpu.queues.fetch_sub(1, Relaxed);
-        // SAFETY: the handles are this stream's own. The driver lets work that uses them finish.
+        // SAFETY: the handles are this stream's own.
         let _ = self.gpu.within(|driver| unsafe {
             self.events
                 .iter()
                 .filter(|&&event| event != 0)
-                .try_for_each(|&event| call!(driver, cuEventDestroy_v2(event)))?;
+                .for_each(|&event| _ = (driver.cuEventDestroy_v2)(event));
             call!(driver, cuStreamDestroy_v2(self.handle))
         });
     }
@@ -79,15 +80,11 @@ impl Queue for Stream {
 
     fn is_pinned(&mut self, host: Range<usize>) -> bool {
         let found = self.gpu.attributes(host.start as u64).unwrap_or_default();
-        found.memory_type != 0 && host.end <= found.start + found.bytes
+        found.memory_type != 0 && found.start <= host.start && host.end <= found.start + found.bytes
     }
 
     fn allocation(&self, address: DeviceAddress) -> Option<Range<DeviceAddress>> {
         self.gpu.allocations.containing(address)
-    }
-
-    fn has_rivals(&self) -> bool {
-        self.gpu.queues.load(Relaxed) > 1
     }
 
     fn copy(&mut self, route: Route, to: u64, from: u64, bytes: usize) -> Result<()> {
@@ -111,12 +108,24 @@ impl Queue for Stream {
         if route == Route::DeviceToDevice {
             self.gpu.reach(from)?;
         }
-        let (from, to) = (
-            side(from, rows.from_stride, route == Route::HostToDevice),
-            side(to, rows.to_stride, route == Route::DeviceToHost),
-        );
-        let copy = Copy2d { from, to, width, height: rows.count };
-        enqueue!(self, cuMemcpy2DAsync_v2(&copy, self.handle))
+        let copy = Copy2d {
+            from: side(from, rows.from_stride, route == Route::HostToDevice),
+            to: side(to, rows.to_stride, route == Route::DeviceToHost),
+            width,
+            height: rows.count,
+        };
+        match enqueue!(self, cuMemcpy2DAsync_v2(&copy, self.handle)) {
+            // Within a GPU, the driver may refuse any pitch that it did not choose itself.
+            Err(_) if route == Route::DeviceToDevice => (0..rows.count).try_for_each(|row| {
+                self.copy(
+                    route,
+                    to + (row * rows.to_stride) as u64,
+                    from + (row * rows.from_stride) as u64,
+                    width,
+                )
+            }),
+            outcome => outcome,
+        }
     }
 
     fn fill(&mut self, to: DeviceAddress, value: u8, bytes: usize) -> Result<()> {
@@ -160,6 +169,19 @@ impl Queue for Stream {
     fn wait_for(&mut self, marker: Marker) -> Result<()> {
         let event = self.event(marker)?;
         enqueue!(self, cuEventSynchronize(event))
+    }
+
+    fn probe(&mut self) -> Result<Probe> {
+        /// An error is for the stream's own thread to report.
+        unsafe fn is_passed(gpu: usize, event: u64) -> bool {
+            // SAFETY: the stream keeps its GPU and its event.
+            let query = |driver: &Driver| Ok(unsafe { (driver.cuEventQuery)(event as Handle) });
+            // SAFETY: as above.
+            unsafe { &*(gpu as *const Gpu) }.within(query) == Ok(CUDA_SUCCESS)
+        }
+        let event = self.event_at(4, CU_EVENT_DISABLE_TIMING)?;
+        enqueue!(self, cuEventRecord(event, self.handle))?;
+        Ok(Probe { gpu: Arc::as_ptr(&self.gpu) as usize, marker: event as u64, is_passed })
     }
 
     fn synchronize(&mut self) -> Result<()> {

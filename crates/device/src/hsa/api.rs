@@ -247,6 +247,7 @@ impl Driver {
     pub fn check(&self, function: &str, status: Status) -> Result<()> {
         match status {
             HSA_STATUS_SUCCESS => Ok(()),
+            HSA_STATUS_ERROR_OUT_OF_RESOURCES => Err(DeviceError::OutOfMemory),
             _ => Err(DeviceError::Failed(format!("{} (from {function})", self.describe(status)))),
         }
     }

@@ -48,7 +48,6 @@ pub struct Chain {
 
 impl Chain {
     pub fn new(gpu: &'static Gpu) -> Self {
-        gpu.chains.fetch_add(1, Relaxed);
         Self { gpu, signals: Vec::new(), submitted: 0, complete: 0, ticks: None, copies_are_timed: false }
     }
 
@@ -59,6 +58,11 @@ impl Chain {
     /// The place to wait for, to wait for all commands so far. It lapses when the chain is drained.
     pub fn end(&self) -> usize {
         self.submitted
+    }
+
+    /// The signal of the last command, unless that is known to be complete.
+    pub fn last(&self) -> Option<Handle> {
+        (self.complete < self.submitted).then(|| self.signal(self.submitted - 1).handle)
     }
 
     /// If `issue` fails, it must have issued nothing.
@@ -75,7 +79,7 @@ impl Chain {
             }
             None => self.signals.push((Signal::new(self.gpu)?, engine)),
         }
-        let after = (self.complete < self.submitted).then(|| self.signal(self.submitted - 1).handle);
+        let after = self.last();
         // Counted first, since the command may fault before `issue` returns.
         let starts = usize::from(self.submitted == 0);
         self.gpu.waiters.fetch_add(starts, Relaxed);
@@ -103,10 +107,10 @@ impl Chain {
 
     /// Waits for every command.
     pub fn drain(&mut self, kernel: Option<&str>) -> Result<()> {
-        self.wait(self.submitted, kernel)?;
+        let outcome = self.wait(self.submitted, kernel);
         self.gpu.waiters.fetch_sub(usize::from(self.submitted > 0), Relaxed);
         (self.submitted, self.complete) = (0, 0);
-        Ok(())
+        outcome
     }
 
     pub fn is_timed(&self) -> bool {
@@ -146,11 +150,5 @@ impl Chain {
     pub fn stop_timing(&mut self) -> Duration {
         let ticks = self.ticks.take().map_or(0, |ticks| ticks.end.saturating_sub(ticks.start));
         Duration::try_from_secs_f64(ticks as f64 / Session::get().ticks_per_second as f64).unwrap_or_default()
-    }
-}
-
-impl Drop for Chain {
-    fn drop(&mut self) {
-        self.gpu.chains.fetch_sub(1, Relaxed);
     }
 }

@@ -85,22 +85,32 @@ impl Device for HsaDevice {
 
     fn kernel(&self, module: Module, name: &CStr) -> Result<Option<KernelInfo>> {
         let _use = Use::begin()?;
-        Ok(self.executable(module)?.kernel(name)?.map(|entry| entry.info(&self.0.agent)))
+        Ok(self.executable(module)?.kernel(name)?.map(|entry| entry.info(self.info())))
     }
 
     fn resident_teams(&self, kernel: Kernel, threads: u32, shared_bytes: u32) -> Result<u32> {
         let _use = Use::begin()?;
         // SAFETY: the caller is about to launch the kernel, so it is loaded.
-        Ok(unsafe { Entry::of(kernel) }.resident_teams(&self.0.agent, threads, shared_bytes))
+        Ok(unsafe { Entry::of(kernel) }.resident_teams(
+            self.info(),
+            self.0.agent.simds_per_unit,
+            threads,
+            shared_bytes,
+        ))
     }
 
     /// Shared memory is fine-grained host memory, which both sides may use at once.
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<DeviceAddress> {
-        let (_use, agent) = (Use::begin()?, &self.0.agent);
-        self.0.allocate(if kind == MemoryKind::Device { agent.device_pool } else { agent.host.pool }, bytes)
+        let (until_freed, agent) = (Use::begin()?, &self.0.agent);
+        if kind == MemoryKind::Device {
+            return self.0.allocate(agent.device_pool, bytes);
+        }
+        // The program's last destructors may still read it.
+        self.0.allocate(agent.host.pool, bytes).inspect(|_| std::mem::forget(until_freed))
     }
 
-    unsafe fn free(&self, _: MemoryKind, address: DeviceAddress, _: usize) {
+    unsafe fn free(&self, kind: MemoryKind, address: DeviceAddress, _: usize) {
+        let _until_freed = (kind != MemoryKind::Device).then(Use::resume);
         let Ok(_use) = Use::begin() else { return };
         // SAFETY: passed on from the caller.
         unsafe { self.0.free(address) }

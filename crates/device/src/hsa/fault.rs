@@ -62,7 +62,7 @@ pub unsafe extern "C" fn on_queue_error(status: Status, _: *mut Queue, gpu: *con
 pub unsafe extern "C" fn on_event(event: *const Event, _: *const c_void) -> Status {
     // SAFETY: the runtime passes a whole event.
     let Event { event_type, agent, address, reasons } = unsafe { *event };
-    let gpus = &Session::get().gpus;
+    let gpus = Session::started().map_or(&[][..], |session| &session.gpus);
     let Some(culprit) = gpus.iter().find(|gpu| gpu.agent.handle == agent && gpu.waiters.load(Relaxed) > 0)
     else {
         return HSA_STATUS_ERROR;

@@ -48,9 +48,8 @@ impl ProgramQueue {
     }
 
     fn mark(&self, holds: bool) -> Result<QueueFence> {
-        let signal = || Signal::new(self.gpu);
-        let marks =
-            Arc::new(Marks { reached: signal()?, gate: signal()?, passed: signal()?, _use: Use::begin()? });
+        let (_use, signal) = (Use::begin()?, || Signal::new(self.gpu));
+        let marks = Arc::new(Marks { reached: signal()?, gate: signal()?, passed: signal()?, _use });
         let barrier = |after, done: &Signal| Barrier {
             header: header(HSA_PACKET_TYPE_BARRIER_AND, true),
             dep_signal: [after, 0, 0, 0, 0],

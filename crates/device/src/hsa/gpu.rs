@@ -23,8 +23,6 @@ pub struct Gpu {
     pub allocations: Ranges,
     pub executables: Mutex<BTreeMap<Handle, Arc<Executable>>>,
     pub lanes: Lanes<Stream>,
-    /// How many chains exist.
-    pub chains: AtomicUsize,
     /// How many threads are going to notice a fault.
     pub waiters: AtomicUsize,
     pub fault: OnceLock<Fault>,
@@ -40,8 +38,8 @@ pub struct Pointer {
 
 impl Gpu {
     pub fn new(driver: &'static Driver, agent: Agent, settings: HsaBackend) -> Self {
-        let (allocations, executables, lanes, chains, waiters, fault, queues) = Default::default();
-        Self { driver, agent, settings, allocations, executables, lanes, chains, waiters, fault, queues }
+        let (allocations, executables, lanes, waiters, fault, queues) = Default::default();
+        Self { driver, agent, settings, allocations, executables, lanes, waiters, fault, queues }
     }
 
     /// Host memory is opened to every GPU.
@@ -49,9 +47,8 @@ impl Gpu {
         let mut address = 0;
         // SAFETY: the call fills in the address.
         match unsafe { (self.driver.hsa_amd_memory_pool_allocate)(pool, bytes, 0, &mut address) } {
-            HSA_STATUS_ERROR_OUT_OF_RESOURCES | HSA_STATUS_ERROR_INVALID_ALLOCATION => {
-                return Err(DeviceError::OutOfMemory);
-            }
+            // That is its word for more than the whole pool.
+            HSA_STATUS_ERROR_INVALID_ALLOCATION => return Err(DeviceError::OutOfMemory),
             status => self.driver.check("hsa_amd_memory_pool_allocate", status)?,
         }
         if pool != self.agent.device_pool {
@@ -104,16 +101,17 @@ impl Gpu {
     /// A GPU can schedule only a few queues at once, so beyond those, lanes share the least used.
     pub fn queue(&'static self) -> Result<Arc<PacketQueue>> {
         let mut queues = self.queues.lock().unwrap();
-        match queues.iter().min_by_key(|queue| Arc::strong_count(queue)) {
-            Some(queue) if Arc::strong_count(queue) == 1 || queues.len() == self.agent.queues => {
-                Ok(Arc::clone(queue))
-            }
-            _ => {
-                let queue = Arc::new(PacketQueue::new(self, HSA_QUEUE_TYPE_MULTI)?);
-                queues.push(Arc::clone(&queue));
-                Ok(queue)
+        if queues.len() < self.agent.queues && queues.iter().all(|queue| Arc::strong_count(queue) > 1) {
+            match PacketQueue::new(self, HSA_QUEUE_TYPE_MULTI) {
+                Ok(queue) => queues.push(Arc::new(queue)),
+                // Other processes may have taken the GPU's last.
+                Err(DeviceError::OutOfMemory) if !queues.is_empty() => {}
+                Err(error) => return Err(error),
             }
         }
+        Ok(Arc::clone(
+            queues.iter().min_by_key(|queue| Arc::strong_count(queue)).expect("there is one by now"),
+        ))
     }
 
     pub fn running_kernels(&self) -> Vec<String> {

@@ -4,11 +4,10 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::agent::Agent;
 use super::api::*;
 use super::metadata::KernelMetadata;
 use super::queue::header;
-use crate::{DeviceError, Kernel, KernelInfo, Launch, Result};
+use crate::{DeviceError, DeviceInfo, Kernel, KernelInfo, Launch, Result};
 
 /// The hidden arguments that are not 0, in the order in which [`Entry::write_arguments`] has their values.
 const HIDDEN: [&str; 8] = [
@@ -57,20 +56,26 @@ impl Entry {
         unsafe { &*(kernel.0 as *const Self) }
     }
 
-    pub fn info(&self, agent: &Agent) -> KernelInfo {
+    pub fn info(&self, gpu: &DeviceInfo) -> KernelInfo {
         KernelInfo {
             handle: Kernel(std::ptr::from_ref(self) as u64),
-            thread_limit: self.metadata.thread_limit.min(agent.info.thread_limit),
-            shared_limit: agent.info.shared_bytes_per_team.saturating_sub(self.metadata.shared_bytes),
+            thread_limit: self.metadata.thread_limit.min(gpu.thread_limit),
+            shared_limit: gpu.shared_bytes_per_team.saturating_sub(self.metadata.shared_bytes),
             warp: Some(self.metadata.wavefront),
         }
     }
 
     /// A lower bound, from what the smallest processors have: 256 registers and 4 waves for each SIMD.
-    pub fn resident_teams(&self, agent: &Agent, threads: u32, shared_bytes: u32) -> u32 {
+    pub fn resident_teams(
+        &self,
+        gpu: &DeviceInfo,
+        simds_per_unit: u32,
+        threads: u32,
+        shared_bytes: u32,
+    ) -> u32 {
         let KernelMetadata { vector_registers, wavefront, .. } = self.metadata;
-        let waves = (256 / vector_registers.clamp(64, 256).next_multiple_of(8)) * agent.simds_per_unit;
-        let by_memory = agent.info.shared_bytes_per_team
+        let waves = (256 / vector_registers.clamp(64, 256).next_multiple_of(8)) * simds_per_unit;
+        let by_memory = gpu.shared_bytes_per_team
             / self
                 .metadata
                 .shared_bytes
@@ -79,8 +84,8 @@ impl Entry {
                 .next_multiple_of(1024);
         match (waves / threads.div_ceil(wavefront).max(1)).min(by_memory) {
             // A large team may take a pair of units.
-            0 => agent.info.compute_units.div_ceil(2),
-            teams => teams * agent.info.compute_units,
+            0 => gpu.compute_units.div_ceil(2),
+            teams => teams * gpu.compute_units,
         }
     }
 

@@ -11,7 +11,7 @@ mod executable;
 mod fault;
 mod foreign;
 mod gpu;
-mod kernel;
+pub mod kernel;
 mod locks;
 pub mod metadata;
 mod queue;
@@ -66,9 +66,5 @@ impl Backend for HsaBackend {
                 .collect(),
             Err(error) => vec![unavailable(error.to_string())],
         }
-    }
-
-    fn shut_down(&self) {
-        Session::shut_down();
     }
 }

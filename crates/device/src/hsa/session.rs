@@ -4,22 +4,19 @@ use std::ffi::c_int;
 use std::ptr::null;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::agent::{Agent, Host};
 use super::api::*;
 use super::gpu::Gpu;
 use super::locks::Locks;
 use super::{HsaBackend, fault};
-use crate::{DeviceError, Result};
+use crate::{DeviceError, Result, exit};
 
 const NO_GPU: &str = "check rocminfo, the permissions of /dev/kfd, and ROCR_VISIBLE_DEVICES";
 const CLOSED: usize = 1 << (usize::BITS - 1);
-/// Long enough for the process to be gone.
-const EXIT_TIME: Duration = Duration::from_secs(2);
 
-static SESSION: OnceLock<Session> = OnceLock::new();
+static SESSION: OnceLock<Result<Session>> = OnceLock::new();
 /// The number of [`Use`]s, with [`CLOSED`] once there can be no more.
 static USES: AtomicUsize = AtomicUsize::new(0);
 
@@ -41,9 +38,7 @@ impl Use {
     #[inline]
     pub fn begin() -> Result<Self> {
         if USES.fetch_add(1, Acquire) & CLOSED != 0 {
-            // A thread that merely outlives `main` must not change how the process ends.
-            std::thread::sleep(EXIT_TIME);
-            return Err(DeviceError::Failed("the process is exiting, and HSA has been shut down".into()));
+            return Err(exit::too_late());
         }
         Ok(Self(()))
     }
@@ -65,15 +60,29 @@ impl Session {
     /// For code that has been given a GPU.
     #[inline]
     pub fn get() -> &'static Self {
-        SESSION.get().expect("a GPU belongs to the session")
+        Self::started().expect("a GPU belongs to the session")
+    }
+
+    #[inline]
+    pub fn started() -> Option<&'static Self> {
+        SESSION.get()?.as_ref().ok()
     }
 
     /// `hsa_init` loads libraries, so no lock is held. It counts its callers, and only one's count is kept.
     pub fn start(settings: HsaBackend) -> Result<&'static Self> {
         let _use = Use::begin()?;
-        if let Some(session) = SESSION.get() {
-            return Ok(session);
+        if SESSION.get().is_none() {
+            match SESSION.set(Self::open(settings)) {
+                Ok(()) => exit::watch(Some(Self::shut_down)),
+                // SAFETY: it undoes this thread's `hsa_init`.
+                Err(Ok(spare)) => _ = unsafe { (spare.driver.hsa_shut_down)() },
+                Err(Err(_)) => {}
+            }
         }
+        SESSION.wait().as_ref().map_err(Clone::clone)
+    }
+
+    fn open(settings: HsaBackend) -> Result<Self> {
         let driver = Driver::open().map_err(DeviceError::Failed)?;
         // SAFETY: it takes nothing.
         match unsafe { (driver.hsa_init)() } {
@@ -85,16 +94,8 @@ impl Session {
             }
             status => driver.check("hsa_init", status)?,
         }
-        let is_kept = Self::survey(driver, settings).map(|session| SESSION.set(session).is_ok());
-        // SAFETY: the first call undoes this thread's `hsa_init`, and the handler has the runtime's signature.
-        unsafe {
-            if is_kept == Ok(true) {
-                call!(driver, hsa_amd_register_system_event_handler(fault::on_event, null()))?;
-            } else {
-                (driver.hsa_shut_down)();
-            }
-        }
-        is_kept.map(|_| Self::get())
+        // SAFETY: it undoes the `hsa_init` above.
+        Self::survey(driver, settings).inspect_err(|_| _ = unsafe { (driver.hsa_shut_down)() })
     }
 
     fn survey(driver: &'static Driver, settings: HsaBackend) -> Result<Self> {
@@ -118,6 +119,8 @@ impl Session {
         }
         let ticks_per_second =
             attribute!(driver, hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY) as u64)?;
+        // SAFETY: the handler has the runtime's signature.
+        unsafe { call!(driver, hsa_amd_register_system_event_handler(fault::on_event, null()))? };
         Ok(Self {
             driver,
             gpus,
@@ -128,15 +131,13 @@ impl Session {
         })
     }
 
-    /// Gives everything back, users before what they use. If work is in flight or lost, or this is a
+    /// Gives everything back, users before what they use. If anything is in use, work is lost, or this is a
     /// forked child, it is all left to the operating system instead.
-    pub fn shut_down() {
-        let Some(session) = SESSION.get().filter(|session| session.process == std::process::id()) else {
+    extern "C" fn shut_down() {
+        let Some(session) = Self::started().filter(|session| session.process == std::process::id()) else {
             return;
         };
-        if session.gpus.iter().any(Gpu::is_lost)
-            || USES.compare_exchange(0, CLOSED, Acquire, Relaxed).is_err()
-        {
+        if USES.fetch_or(CLOSED, Acquire) != 0 || session.gpus.iter().any(Gpu::is_lost) {
             return;
         }
         session.gpus.iter().for_each(Gpu::tear_down);

@@ -14,6 +14,7 @@ use super::kernel::Entry;
 use super::queue::{Packet, PacketQueue, header};
 use super::session::Session;
 use super::transfer::Transfer;
+use crate::staging::marks::Probe;
 use crate::staging::{self, Marker, Rows};
 use crate::{DeviceAddress, Launch, Result, Route};
 
@@ -48,23 +49,19 @@ pub struct Stream {
     pub(super) chain: Chain,
     /// For what cannot be done directly: see `transfer`.
     pub(super) relay: Buffer,
-    /// Copies that follow the kernel, if they must not be issued until it is complete.
+    /// Copies that follow the kernel, which are not issued until it is complete.
     pub(super) postponed: Option<SmallVec<[Transfer; 1]>>,
     arguments: Buffer,
     /// The usual queue and the cooperative one, each taken on first use.
     queues: [Option<Arc<PacketQueue>>; 2],
     /// The kernel in flight.
     kernel: Option<&'static Entry>,
-    /// The place in the chain of each half's marker, and of the signal's.
-    markers: [usize; 3],
+    /// The place in the chain of each half's marker.
+    markers: [usize; 2],
     /// Where the GPU sees the range that `is_pinned` has just accepted.
     alias: Option<u64>,
     /// Host addresses whose locks the commands in flight need.
     locked: Vec<u64>,
-}
-
-fn slot(marker: Marker) -> usize {
-    if let Marker::Half(half) = marker { half } else { 2 }
 }
 
 impl Stream {
@@ -101,10 +98,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // This waits for what a failed batch has left in flight. Only a lost GPU keeps it from doing so.
-        self.chain.stop_timing();
-        self.postponed = None;
-        let _ = staging::Queue::synchronize(self);
+        // The lane has waited for all commands.
         self.relay.release(self.gpu);
         self.arguments.release(self.gpu);
     }
@@ -116,8 +110,6 @@ impl staging::Queue for Stream {
     }
 
     fn free_pinned(&mut self, address: usize) {
-        // A lane that has failed may have left copies in flight.
-        let _ = self.synchronize();
         // SAFETY: the lane frees its own memory, which no work uses.
         unsafe { self.gpu.free(address as u64) }
     }
@@ -132,10 +124,6 @@ impl staging::Queue for Stream {
 
     fn allocation(&self, address: DeviceAddress) -> Option<Range<DeviceAddress>> {
         self.gpu.allocations.containing(address)
-    }
-
-    fn has_rivals(&self) -> bool {
-        self.gpu.chains.load(Relaxed) > 1
     }
 
     fn copy(&mut self, route: Route, to: u64, from: u64, bytes: usize) -> Result<()> {
@@ -179,7 +167,7 @@ impl staging::Queue for Stream {
         entry.running.fetch_add(1, Relaxed);
         self.kernel = Some(entry);
         // A copy engine works in order, so a copy that waited in it would hold up those of other threads.
-        self.postponed = (launch.is_deferred || self.has_rivals()).then(SmallVec::new);
+        self.postponed = Some(SmallVec::new());
         self.chain.append(Engine::Queue, |Link { after, done }| {
             let barrier = Barrier {
                 header: header(HSA_PACKET_TYPE_BARRIER_AND, false),
@@ -197,27 +185,44 @@ impl staging::Queue for Stream {
         match marker {
             Marker::Start => self.chain.start_timing()?,
             Marker::Stop => {}
-            _ => {
+            Marker::Half(half) => {
                 self.catch_up()?;
-                self.markers[slot(marker)] = self.chain.end();
+                self.markers[half] = self.chain.end();
             }
         }
         Ok(())
     }
 
     fn wait_for(&mut self, marker: Marker) -> Result<()> {
-        self.chain.wait(self.markers[slot(marker)], self.kernel_name())
+        let place = if let Marker::Half(half) = marker { self.markers[half] } else { self.chain.end() };
+        self.chain.wait(place, self.kernel_name())
+    }
+
+    fn probe(&mut self) -> Result<Probe> {
+        unsafe fn is_passed(gpu: usize, signal: u64) -> bool {
+            // SAFETY: the GPU is static, and the chain keeps its signals. It reuses one only after the kernel.
+            signal == 0 || unsafe { ((*(gpu as *const Gpu)).driver.hsa_signal_load_scacquire)(signal) } == 0
+        }
+        Ok(Probe {
+            gpu: std::ptr::from_ref(self.gpu) as usize,
+            marker: self.chain.last().unwrap_or(0),
+            is_passed,
+        })
     }
 
     fn synchronize(&mut self) -> Result<()> {
-        self.catch_up()?;
-        self.chain.drain(self.kernel_name())?;
-        self.markers = [0; 3];
+        // Whatever fails, no command is left in flight unless the GPU is lost.
+        let outcome = self.catch_up().and(self.chain.drain(self.kernel_name()));
+        self.gpu.check(self.kernel_name())?;
+        self.markers = [0; 2];
         if let Some(entry) = self.kernel.take() {
             entry.running.fetch_sub(1, Relaxed);
         }
         let locks = &Session::get().locks;
-        self.locked.drain(..).map(|address| locks.release(self.gpu.driver, address)).fold(Ok(()), Result::and)
+        self.locked
+            .drain(..)
+            .map(|address| locks.release(self.gpu.driver, address))
+            .fold(outcome, Result::and)
     }
 
     fn elapsed(&mut self) -> Result<Duration> {

@@ -31,7 +31,7 @@ impl<Q: Queue> Lanes<Q> {
     pub unsafe fn submit(&self, batch: &Batch, new: impl FnOnce() -> Result<Q>) -> Result<Option<Ticket>> {
         let mut lane = self.take(new)?;
         // SAFETY: passed on from the caller.
-        unsafe { lane.start(batch)? };
+        unsafe { lane.start(batch) }.map_err(|error| lane.explain(error))?;
         Ok(Some(Ticket(Box::into_raw(lane) as u64)))
     }
 
@@ -39,7 +39,7 @@ impl<Q: Queue> Lanes<Q> {
         // SAFETY: a ticket is a lane from `submit`, whose batch's ranges stay valid until this returns.
         let lane = unsafe {
             let mut lane = Box::from_raw(ticket.0 as *mut Lane<Q>);
-            lane.finish()?;
+            lane.finish().map_err(|error| lane.explain(error))?;
             lane
         };
         self.idle.lock().unwrap().push(lane);
@@ -51,7 +51,7 @@ impl<Q: Queue> Lanes<Q> {
     pub unsafe fn run_measured(&self, batch: &Batch, new: impl FnOnce() -> Result<Q>) -> Result<Measured> {
         let mut lane = self.take(new)?;
         // SAFETY: passed on from the caller.
-        let measured = unsafe { lane.run_measured(batch)? };
+        let measured = unsafe { lane.run_measured(batch) }.map_err(|error| lane.explain(error))?;
         self.idle.lock().unwrap().push(lane);
         Ok(measured)
     }

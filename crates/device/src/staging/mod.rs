@@ -5,6 +5,7 @@
 //! the host, so that only their bytes cross the bus.
 
 mod lanes;
+pub mod marks;
 mod ranges;
 mod ring;
 
@@ -12,10 +13,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use lanes::Lanes;
+use marks::Probe;
 pub use ranges::Ranges;
 use ring::Ring;
 
-use crate::{Batch, DeviceAddress, Dimension, Launch, Measured, Milestone, Op, Result, Route, Shape};
+use crate::{
+    Batch, DeviceAddress, DeviceError, Dimension, Launch, Measured, Milestone, Op, Result, Route, Shape,
+};
 
 /// Copies up to this size are merged with their neighbours.
 const SMALL: usize = 64 << 10;
@@ -37,7 +41,6 @@ pub struct Rows {
 #[derive(Clone, Copy)]
 pub enum Marker {
     Half(usize),
-    Signal,
     /// These two keep the time at which the GPU got to them.
     Start,
     Stop,
@@ -51,8 +54,6 @@ pub trait Queue {
     fn is_pinned(&mut self, host: Range<usize>) -> bool;
     /// The allocation that holds a device address, unless that belongs to an image or to another library.
     fn allocation(&self, address: DeviceAddress) -> Option<Range<DeviceAddress>>;
-    /// Whether another thread may be waiting for a milestone.
-    fn has_rivals(&self) -> bool;
 
     fn copy(&mut self, route: Route, to: u64, from: u64, bytes: usize) -> Result<()>;
     fn copy_rows(&mut self, route: Route, to: u64, from: u64, rows: Rows) -> Result<()>;
@@ -60,6 +61,8 @@ pub trait Queue {
     fn launch(&mut self, launch: &Launch) -> Result<()>;
     fn mark(&mut self, marker: Marker) -> Result<()>;
     fn wait_for(&mut self, marker: Marker) -> Result<()>;
+    /// Marks the end of the queue for other threads. There is one such mark in a batch.
+    fn probe(&mut self) -> Result<Probe>;
     fn synchronize(&mut self) -> Result<()>;
     /// From [`Marker::Start`] to [`Marker::Stop`], both of which have been reached.
     fn elapsed(&mut self) -> Result<Duration>;
@@ -78,8 +81,9 @@ struct Lane<Q: Queue> {
     ring: Ring,
     /// The device range and the index of each operation that is being merged.
     merged: Vec<(Range<DeviceAddress>, usize)>,
-    /// The batch's milestone, and whether the queue has a marker for it.
-    signal: Option<(Milestone, bool)>,
+    /// The batch's milestone, until it is reached.
+    signal: Option<Milestone>,
+    has_launched: bool,
 }
 
 /// The direction and the device range of an operation that can be merged.
@@ -97,12 +101,13 @@ fn small(op: &Op) -> Option<(Route, Range<DeviceAddress>)> {
 
 impl<Q: Queue> Lane<Q> {
     pub fn new(queue: Q) -> Self {
-        Self { queue, ring: Ring::default(), merged: Vec::new(), signal: None }
+        Self { queue, ring: Ring::default(), merged: Vec::new(), signal: None, has_launched: false }
     }
 
     /// # Safety
     /// As for [`crate::Device::submit`].
     pub unsafe fn start(&mut self, batch: &Batch) -> Result<()> {
+        self.has_launched = false;
         let mut rest = &batch.ops[..];
         while let Some(op) = rest.first() {
             let mut taken = 1;
@@ -122,20 +127,26 @@ impl<Q: Queue> Lane<Q> {
                         self.copy_strided(route, to, from, &batch.shapes[shape])?
                     }
                     (_, Op::Fill { to, value, bytes }) => self.queue.fill(to, value, bytes)?,
-                    (_, Op::Launch) => self.queue.launch(&batch.launch)?,
+                    (_, Op::Launch) => self.launch(&batch.launch)?,
                     (_, Op::Signal(_) | Op::Write { .. }) => {}
                 }
             }
             let (done, later) = rest.split_at(taken);
             if let Some(&Op::Signal(milestone)) = done.iter().find(|op| matches!(op, Op::Signal(_))) {
-                // Two more calls let others go on during the kernel. A lone thread is spared them.
-                let is_marked = !later.is_empty() && (batch.launch.is_deferred || self.queue.has_rivals());
-                if is_marked {
-                    self.queue.mark(Marker::Signal)?;
-                }
-                self.signal = Some((milestone, is_marked));
+                self.signal = Some(milestone);
             }
             rest = later;
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<()> {
+        let probe = self.signal.map(|_| self.queue.probe()).transpose()?;
+        self.queue.launch(launch)?;
+        self.has_launched = true;
+        if let Some((milestone, probe)) = self.signal.zip(probe) {
+            // SAFETY: the milestone is withdrawn before the queue has another batch, or is dropped.
+            unsafe { marks::publish(milestone, probe) };
         }
         Ok(())
     }
@@ -145,14 +156,25 @@ impl<Q: Queue> Lane<Q> {
     /// # Safety
     /// The batch's ranges are still valid.
     pub unsafe fn finish(&mut self) -> Result<()> {
-        if let Some((milestone, _)) = self.signal.take_if(|(_, is_marked)| *is_marked) {
-            self.queue.wait_for(Marker::Signal)?;
-            milestone.reach();
-        }
         // SAFETY: passed on from the caller.
         unsafe { self.ring.drain(&mut self.queue)? };
-        self.signal.take().into_iter().for_each(|(milestone, _)| milestone.reach());
+        self.take_signal().into_iter().for_each(Milestone::reach);
         Ok(())
+    }
+
+    fn take_signal(&mut self) -> Option<Milestone> {
+        self.signal.take().inspect(|&milestone| marks::withdraw(milestone))
+    }
+
+    /// A kernel must not run twice, so once it has started, no error invites another try.
+    #[cold]
+    pub fn explain(&self, error: DeviceError) -> DeviceError {
+        match error {
+            DeviceError::OutOfMemory if self.has_launched => DeviceError::Failed(
+                "out of memory while a kernel's results were being fetched\nMap less at once.".into(),
+            ),
+            error => error,
+        }
     }
 
     /// Carries out a batch to its end, by the GPU's clock.
@@ -296,6 +318,9 @@ impl<Q: Queue> Lane<Q> {
 
 impl<Q: Queue> Drop for Lane<Q> {
     fn drop(&mut self) {
+        self.take_signal();
+        // A batch that has failed may have left work in flight. Only a lost GPU cannot wait for it.
+        let _ = self.queue.synchronize();
         self.ring.release(&mut self.queue);
     }
 }

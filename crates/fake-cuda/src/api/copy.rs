@@ -15,6 +15,7 @@ pub const HOST_MEMORY: u32 = 1;
 pub const DEVICE_MEMORY: u32 = 2;
 const ARRAY_MEMORY: u32 = 3;
 const UNIFIED_MEMORY: u32 = 4;
+const PITCH_ALIGNMENT: u64 = 512;
 
 pub fn is_on_host(kind: Kind) -> bool {
     matches!(kind, Kind::Pinned | Kind::Registered { .. })
@@ -76,6 +77,11 @@ impl Transfer {
             (self.to.region(driver, self.extent, true)?, self.from.region(driver, self.extent, false)?)
         };
         let kinds = [&to, &from].map(|region| region.allocation().map(|allocation| allocation.kind));
+        // Within a device, only the pitches that `cuMemAllocPitch` gives are promised to work.
+        let is_odd = !(self.to.pitch.row | self.from.pitch.row).is_multiple_of(PITCH_ALIGNMENT);
+        if is_odd && kinds == [Some(Kind::Device); 2] {
+            return Err(Code::InvalidValue.into());
+        }
         let waits = match kinds {
             [None, _] => true,
             [Some(to), from] if is_on_host(to) && from.is_none_or(is_on_host) => true,

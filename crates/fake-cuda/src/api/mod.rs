@@ -95,6 +95,9 @@ fn detailed_call(
     body: impl FnOnce(&'static Driver) -> Result<()>,
 ) -> Status {
     record(name, details, || {
+        if outboard_gpusim::harness::exited_on().is_some() {
+            return Err(Code::Deinitialized.into());
+        }
         Code::NotPermitted.unless(!IN_HOST_FUNCTION.get(), "a host function must not call the driver")?;
         body(Driver::get().ok_or_else(|| Code::NotInitialized.because("cuInit must succeed first"))?)
     })

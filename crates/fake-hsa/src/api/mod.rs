@@ -34,6 +34,7 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
 use outboard_device::hsa::api::{Handle, Status, Visitor};
+use outboard_gpusim::harness::{exited_on, thread_id};
 
 use crate::driver::Driver;
 use crate::error::{Code, Error, Result, require};
@@ -45,6 +46,8 @@ fn driver(name: &str) -> Result<&'static Driver> {
         name != "hsa_init" && driver.references.load(Relaxed) == 0,
         "{name} is called after hsa_shut_down"
     );
+    // Other threads cannot help it.
+    abort_if!(exited_on() == Some(thread_id()), "{name} is called after the runtime's exit handlers");
     Ok(driver)
 }
 

@@ -8,8 +8,8 @@ use crate::code::{Call, Service, Storage};
 use crate::memory::{Kind, Request};
 use crate::{Fault, FaultKind};
 
-/// `malloc` is slow on hardware, and LLVM's dynamic loop schedule relies on that: all warps must test
-/// a shared pointer before the first thread has filled it.
+/// `malloc` and `free` are slow on hardware, and LLVM's dynamic loop schedule relies on that: all warps must
+/// read a shared pointer before the first thread has filled or cleared it.
 const ALLOCATION_DELAY_TURNS: u32 = 8;
 
 impl Stepper<'_> {
@@ -65,6 +65,7 @@ impl Stepper<'_> {
     }
 
     fn free(&mut self, address: u64) -> Result<(), Fault> {
+        self.warp.delay = ALLOCATION_DELAY_TURNS;
         let space = &self.grid.reach.space;
         match space.find(address).filter(|block| block.kind == Kind::Heap && block.start == address) {
             Some(block) => space.free(&block),

@@ -58,7 +58,7 @@ impl Objects {
         context: &'static Context,
         Wanted { queueing, preferred, owner }: Wanted,
     ) -> Result<Arc<Object>> {
-        let natives = context.device.natives()?;
+        let natives = context.with_room(|| context.device.natives())?;
         let with_number = |&number: &i32| natives.iter().find(|native| native.runtime.number == number);
         let native = preferred.iter().find_map(with_number).or(natives.first()).copied();
         let suits = |object: &Arc<Object>| {

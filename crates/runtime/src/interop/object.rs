@@ -80,7 +80,7 @@ impl Object {
     /// Makes the queue, if there is to be one.
     pub(super) fn queue(&self) -> Result<Option<&dyn ForeignQueue>> {
         if self.queue.get().is_none() && self.queueing != Queueing::No {
-            let _ = self.queue.set(self.context.device.foreign_queue()?);
+            let _ = self.queue.set(self.context.with_room(|| self.context.device.foreign_queue())?);
         }
         Ok(self.made_queue())
     }

@@ -43,7 +43,7 @@ impl Runtime {
             }
             let (module, mail) = (loaded.module, loaded.mail.clone());
             drop(modules);
-            let Some(info) = context.device.kernel(module, name)? else {
+            let Some(info) = context.with_room(|| context.device.kernel(module, name))? else {
                 failure = Error::MissingKernel { library: path, kernel: name.to_string_lossy().into_owned() };
                 continue;
             };
@@ -67,7 +67,8 @@ impl Context {
     fn kernel_environment(&self, module: Module, kernel: &CStr) -> Result<KernelEnvironment> {
         let name =
             CString::new([kernel.to_bytes(), b"_kernel_environment"].concat()).expect("made of C strings");
-        let Some(variable) = self.gpu.map(|_| self.device.variable(module, &name)).transpose()?.flatten()
+        let Some(variable) =
+            self.gpu.map(|_| self.with_room(|| self.device.variable(module, &name))).transpose()?.flatten()
         else {
             return Ok(KernelEnvironment::default());
         };

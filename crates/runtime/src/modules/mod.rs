@@ -38,6 +38,7 @@ pub(crate) struct Modules {
     failures: HashMap<u64, Error>,
     /// It stays until the last image goes. The flag says whether its statistics are printed then.
     heap: Option<(HeapView, bool)>,
+    has_finished: bool,
 }
 
 impl Modules {
@@ -72,13 +73,10 @@ impl Runtime {
             drop(modules);
             if let Some(index) = library.image_for(&*context.device).filter(|_| !is_loaded) {
                 self.load(context, &library, index).map_err(|error| {
-                    let failure = match *error {
-                        Error::Device(cause) => {
-                            Error::BadImage { library: library.module.path.clone(), cause: cause.to_string() }
-                        }
-                        other => other,
-                    };
-                    context.modules.lock().unwrap().failures.insert(library.key, failure.clone());
+                    let path = library.module.path.clone();
+                    let failure =
+                        error.blaming(|cause| Error::BadImage { library: path, cause: cause.to_string() });
+                    context.modules.lock().unwrap().failures.insert(library.key, (*failure).clone());
                     failure
                 })?;
             }
@@ -88,15 +86,26 @@ impl Runtime {
     }
 
     fn load(&self, context: &Context, library: &Library, image: usize) -> Result<()> {
-        // A copy, since the library may be closed while the device loads it.
-        let Some(bytes) = library.while_open(|images| images[image].to_vec()) else { return Ok(()) };
         let device = &context.device;
-        let module = device.load(Load { key: library.key, bytes, device_number: context.number() as i32 })?;
-        let address =
-            |name: &CStr| device.variable(module, name).map(|found| found.map(|variable| variable.address));
+        let load = || {
+            // A copy, since the library may be closed while the device loads it.
+            let bytes = library.while_open(|images| images[image].to_vec());
+            let device_number = context.number() as i32;
+            bytes.map(|bytes| device.load(Load { key: library.key, bytes, device_number })).transpose()
+        };
+        let Some(module) = context.with_room(load)? else { return Ok(()) };
+        let address = |name: &CStr| {
+            context
+                .with_room(|| device.variable(module, name))
+                .map(|found| found.map(|variable| variable.address))
+        };
         let named = library.entries.iter().filter(|entry| !matches!(entry.kind, EntryKind::Requires(_)));
-        let variables: Vec<_> =
-            named.map(|entry| Ok((entry, address(&entry.name)?))).collect::<Result<_>>()?;
+        let names: Vec<&CStr> = named.clone().map(|entry| &*entry.name).collect();
+        let found = context
+            .with_room(|| device.variables(module, &names))?
+            .into_iter()
+            .map(|found| Some(found?.address));
+        let variables: Vec<_> = named.zip(found).collect();
         let (environment, services) = (address(ENVIRONMENT_SYMBOL)?, address(services::SYMBOL)?);
 
         let mut modules = context.modules.lock().unwrap();
@@ -138,7 +147,7 @@ impl Runtime {
 
 impl Loaded {
     fn run_phase(&self, context: &Context, phase: Phase) -> Result<()> {
-        let outcome = context.device.run_phase(self.module, phase);
+        let outcome = context.with_room(|| context.device.run_phase(self.module, phase));
         self.mail.iter().for_each(|mail| mail.deliver());
         Ok(outcome?)
     }
@@ -168,14 +177,17 @@ impl Context {
     /// Runs the destructors of the images that are still loaded at exit, last first. A kernel that is
     /// still running keeps its data as it is.
     pub(crate) fn finish(&self) -> Result<()> {
-        let Ok(modules) = self.modules.try_lock() else { return Ok(()) };
-        let mut loaded: Vec<_> = modules.images.iter().collect();
-        loaded.sort_unstable_by_key(|&(&key, _)| std::cmp::Reverse(key));
-        if self.memory().table.is_kernel_running() {
+        let Ok(mut modules) = self.modules.try_lock() else { return Ok(()) };
+        if std::mem::replace(&mut modules.has_finished, true) || self.memory().table.is_kernel_running() {
             return Ok(());
         }
-        loaded.into_iter().try_for_each(|(_, loaded)| loaded.run_phase(self, Phase::Destructors))?;
-        modules.report_heap(self)
+        let mut loaded: Vec<_> = modules.images.iter().collect();
+        loaded.sort_unstable_by_key(|&(&key, _)| std::cmp::Reverse(key));
+        let outcome = loaded.iter().try_for_each(|(_, loaded)| loaded.run_phase(self, Phase::Destructors));
+        if self.is_local_gpu() {
+            loaded.iter().flat_map(|(_, loaded)| &loaded.mail).for_each(|mail| mail.close());
+        }
+        outcome.and_then(|()| modules.report_heap(self))
     }
 
     /// Takes a library's image off this device, with every mapping of the library's memory.
@@ -194,8 +206,9 @@ impl Context {
         table.forget_names(library.module.memory.clone());
         self.unlock(memory, MemoryKind::Device);
         drop(modules);
+        let mut outcome = Ok(());
         if let Some(loaded) = loaded {
-            loaded.run_phase(self, Phase::Destructors)?;
+            outcome = loaded.run_phase(self, Phase::Destructors);
             // SAFETY: the library is being closed, or the device paused, so none of its kernels runs.
             unsafe { self.device.unload(loaded.module) };
             let owned = [loaded.indirect_table, loaded.mail.map(|mail| mail.address)];
@@ -203,9 +216,9 @@ impl Context {
         }
         let mut modules = self.modules.lock().unwrap();
         if modules.images.is_empty() {
-            modules.report_heap(self)?;
+            outcome = outcome.and_then(|()| modules.report_heap(self));
             modules.heap.take().map(|(heap, _)| self.free(heap.whole.start));
         }
-        Ok(())
+        outcome
     }
 }
