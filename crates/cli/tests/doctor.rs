@@ -88,5 +88,6 @@ fn it_looks_into_libraries_and_says_why_nothing_would_run() {
     check(folder, "p", &driver, false, &["no device can run this program", "sm_90"]);
     check(folder, "true", folder, false, &["holds no device image"]);
     check(folder, "p.c", folder, false, &["not a whole 64-bit ELF file"]);
+    check(folder, ".", folder, false, &["not a plain file"]);
     check(folder, "absent", folder, false, &["cannot examine absent: No such file"]);
 }

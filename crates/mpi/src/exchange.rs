@@ -1,7 +1,9 @@
 //! Shares MPI among a process's threads. Whichever of them polls sorts the messages for all.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_int;
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, Thread, ThreadId};
@@ -48,7 +50,36 @@ pub struct State {
     closed_by: Option<ThreadId>,
 }
 
-pub type Turn<'a> = MutexGuard<'a, State>;
+pub struct Turn<'a>(MutexGuard<'a, State>);
+
+thread_local!(static HAS_TURN: Cell<bool> = const { Cell::new(false) });
+
+impl Turn<'_> {
+    /// Only a signal handler can find that so, and it would wait for its own thread for ever.
+    pub fn is_this_thread_s() -> bool {
+        HAS_TURN.get()
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        HAS_TURN.set(false);
+    }
+}
+
+impl Deref for Turn<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+impl DerefMut for Turn<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.0
+    }
+}
 
 impl State {
     pub fn has_letter(&self, rank: u32) -> bool {
@@ -83,8 +114,9 @@ impl Exchange {
 
     /// Once another thread has closed the exchange it never returns, for the process is about to end.
     pub fn turn(&self) -> Turn<'_> {
+        HAS_TURN.set(true);
         self.queued.fetch_add(1, Relaxed);
-        let turn = self.state.lock().unwrap();
+        let turn = Turn(self.state.lock().unwrap());
         self.queued.fetch_sub(1, Relaxed);
         if turn.closed_by.is_some_and(|closer| closer != thread::current().id()) {
             drop(turn);

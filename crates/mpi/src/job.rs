@@ -167,13 +167,20 @@ impl Job {
                 "only the process that joined the MPI job can use it, and this is a forked child",
             ));
         }
+        if Turn::is_this_thread_s() {
+            return Err(io::Error::other("a signal handler has interrupted this thread's call of MPI"));
+        }
         Some(self.exchange.turn()).filter(|turn| !turn.is_closed()).ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 
     /// The program's leaving ends the workers. Other threads that are using the job stop for good.
     pub fn leave(&'static self) {
         let mut others = self.workers().filter(|_| self.own().role == Role::Program);
-        if others.try_for_each(|worker| Link::new(self, worker.rank).take_leave()).is_ok() {
+        if Turn::is_this_thread_s() {
+            report::warn(
+                "a signal handler has ended the program inside MPI, so the launcher must stop the workers",
+            );
+        } else if others.try_for_each(|worker| Link::new(self, worker.rank).take_leave()).is_ok() {
             self.destructors.release();
             self.exchange.close();
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
-use std::thread::{self, Thread};
+use std::thread::{self, Thread, ThreadId};
 
 use outboard_device::{DeviceError, Result};
 use serde::de::DeserializeOwned;
@@ -27,7 +27,7 @@ struct Inbox {
     crowded_until: u64,
     /// The requests in flight, each with its reply once that has come.
     replies: BTreeMap<u64, Option<Vec<u8>>>,
-    is_receiving: bool,
+    receiver: Option<ThreadId>,
     /// The threads that leave receiving to another, by their requests.
     sleepers: BTreeMap<u64, Thread>,
     /// Once a message is lost, no later one can be trusted.
@@ -132,18 +132,23 @@ impl Connection {
     }
 
     fn wait(&self, number: u64) -> Result<Vec<u8>> {
-        let mut inbox = self.inbox.lock().unwrap();
+        let (this, mut inbox) = (thread::current(), self.inbox.lock().unwrap());
+        if inbox.receiver == Some(this.id()) {
+            return Err(DeviceError::Failed(
+                "a signal handler uses the device while its thread waits for it".into(),
+            ));
+        }
         loop {
             let reply = inbox.replies.get_mut(&number).and_then(Option::take);
             if let Some(outcome) = reply.map(Ok).or_else(|| inbox.loss.clone().map(Err)) {
                 inbox.replies.remove(&number);
-                if !inbox.is_receiving {
+                if inbox.receiver.is_none() {
                     inbox.sleepers.pop_last().iter().for_each(|(_, successor)| successor.unpark());
                 }
                 return outcome;
             }
-            if std::mem::replace(&mut inbox.is_receiving, true) {
-                inbox.sleepers.insert(number, thread::current());
+            if *inbox.receiver.get_or_insert(this.id()) != this.id() {
+                inbox.sleepers.insert(number, this.clone());
                 drop(inbox);
                 thread::park();
                 inbox = self.inbox.lock().unwrap();
@@ -154,7 +159,7 @@ impl Connection {
             let mut message = Vec::new();
             let received = self.transport.receive(&mut message).map_err(lost);
             inbox = self.inbox.lock().unwrap();
-            inbox.is_receiving = false;
+            inbox.receiver = None;
             if let Err(loss) = received.and_then(|()| inbox.file(message)) {
                 inbox.loss.get_or_insert(loss);
             }

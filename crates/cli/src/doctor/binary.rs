@@ -56,6 +56,7 @@ fn entry_table(file: &ElfFile64<LittleEndian>) -> Vec<u8> {
 
 impl Binary {
     pub fn read(path: &Path) -> Result<Self> {
+        ensure!(path.metadata()?.is_file(), "it is not a plain file");
         let opened = std::fs::File::open(path)?;
         // SAFETY: the file is only read. It stays mapped to the end, since the runtime keeps the images.
         let bytes: &'static [u8] = Box::leak(Box::new(unsafe { memmap2::Mmap::map(&opened) }?));

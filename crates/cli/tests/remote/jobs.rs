@@ -124,6 +124,16 @@ fn a_small_region_is_one_message_each_way(mpi: Mpi, folder: &Path) -> Result<()>
         .map(drop)
 }
 
+fn a_signal_handler_hangs_no_job(mpi: Mpi, folder: &Path) -> Result<()> {
+    let counter = built_with_mpi(mpi, folder, "counter.c", &["-shared", "-fPIC"])?;
+    let program = built(folder, "interrupted.c", &[])?;
+    for (way, text) in [("exit", "ended the program inside MPI"), ("update", "a signal handler")] {
+        Outcome::of(job(mpi, &["run"], 1).arg(&program).arg(way).env("OUTBOARD_MPI", &counter))?
+            .says(text)?;
+    }
+    Ok(())
+}
+
 fn devices_are_listed_in_rank_order(mpi: Mpi, folder: &Path) -> Result<()> {
     let words = "-n 1 outboard serve : -n 1 outboard devices --remote --json : -n 1 env OUTBOARD_CPU_DEVICES=2 outboard serve";
     let list: Value =
@@ -251,7 +261,7 @@ pub fn trials() -> Vec<Trial> {
         a_program_that_never_joins_leaves_no_worker_waiting
     );
     add!([Mpi::Mpich] => a_kernel_that_crashes_is_named a_small_region_is_one_message_each_way profile_and_record_work);
-    add!([Mpi::Mpich] => a_job_that_cannot_work_is_refused settings_work_as_they_are_typed);
+    add!([Mpi::Mpich] => a_job_that_cannot_work_is_refused settings_work_as_they_are_typed a_signal_handler_hangs_no_job);
     add!([Mpi::Open] => a_program_that_uses_mpi_is_refused);
     let may_unshare = succeed(Command::new("unshare").args(["--map-root-user", "--net", "true"])).is_ok();
     add!([Mpi::Mpich] => the_example_verifies_between_network_namespaces);

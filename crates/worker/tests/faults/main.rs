@@ -16,9 +16,8 @@ use crate::device::{Faulty, INJECTED};
 use crate::wires::{Cut, Hub};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-/// Three pieces of a staged copy.
-const WORDS: usize = 300_000;
-const BYTES: usize = 8 * WORDS;
+/// Two pieces of a staged copy.
+const BYTES: usize = 1_100_000;
 
 /// Counts down to the one event that fails.
 pub struct Fuse(AtomicIsize);
