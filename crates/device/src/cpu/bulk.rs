@@ -2,11 +2,16 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use super::machine;
 
-/// A thread is worth starting for this much work.
+/// A thread may be worth starting for this much work.
 const BYTES_PER_THREAD: usize = 2 << 20;
+/// And is if that takes this long: memory in the cache goes ten times as fast as memory never touched.
+const TIME_PER_THREAD: Duration = Duration::from_micros(100);
+/// How much the caller does alone, to see the pace.
+const SAMPLE: usize = 256 << 10;
 /// One huge page, so that threads seldom fault on the same one.
 const CHUNK: usize = 2 << 20;
 /// A few threads already use up a memory controller.
@@ -96,6 +101,12 @@ fn share(bytes: usize, part: impl Fn(usize, usize) -> Helping + Copy + Send + 's
         finished: AtomicUsize,
         starting: Mutex<()>,
     }
+    // The end, so that the chunks stay on their huge pages.
+    let (started, bytes) = (Instant::now(), bytes - SAMPLE);
+    part(bytes, SAMPLE);
+    let threads = started.elapsed().div_duration_f64(TIME_PER_THREAD) * (bytes / SAMPLE) as f64;
+    let threads =
+        (threads as usize).min(bytes.div_ceil(CHUNK)).min(MAX_THREADS).min(machine::cores() as usize);
     let work = move |progress: &Progress, is_helper: bool| {
         loop {
             let at = progress.taken.fetch_add(CHUNK, Ordering::Relaxed);
@@ -113,7 +124,7 @@ fn share(bytes: usize, part: impl Fn(usize, usize) -> Helping + Copy + Send + 's
     let progress = Arc::new(Progress::default());
     // The id of a thread that has ended stands for the caller, so no helper ends until all are unbound.
     let starting = progress.starting.lock().unwrap();
-    for _ in 1..(bytes / BYTES_PER_THREAD).min(MAX_THREADS).min(machine::cores() as usize) {
+    for _ in 1..threads {
         let progress = Arc::clone(&progress);
         let help = move || {
             work(&progress, true);

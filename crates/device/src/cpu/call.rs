@@ -21,10 +21,33 @@ pub unsafe fn kernel(launch: &Launch) {
     }
 }
 
+/// Calls the body of a `parallel` or `teams` construct.
+///
+/// # Safety
+/// It takes the thread's global and local numbers by reference, and then these words.
+#[inline]
+pub unsafe fn microtask(body: u64, numbers: [i32; 2], words: impl Iterator<Item = u64>) {
+    let all: SmallVec<[u64; 32]> =
+        numbers.iter().map(|number| &raw const *number as u64).chain(words).collect();
+    // SAFETY: passed on from the caller.
+    unsafe { with_words(body, all.as_ptr(), all.len()) }
+}
+
+/// The words of a variadic fork call: the first three from registers, and the rest from the stack.
+///
+/// # Safety
+/// The call has that many, and has not returned.
+#[inline]
+pub unsafe fn fork_words(count: u32, registers: &[u64; 3], stack: *const u64) -> impl Iterator<Item = u64> {
+    // SAFETY: passed on from the caller.
+    (0..count as usize)
+        .map(move |at| registers.get(at).copied().unwrap_or_else(|| unsafe { *stack.add(at - 3) }))
+}
+
 /// Passes the first six words in registers and the rest on the stack, as System V has it.
 /// The unwind directives keep debuggers' and profilers' backtraces whole.
 #[unsafe(naked)]
-pub unsafe extern "C" fn with_words(entry: u64, words: *const u64, count: usize) {
+unsafe extern "C" fn with_words(entry: u64, words: *const u64, count: usize) {
     std::arch::naked_asm!(
         ".cfi_startproc",
         "push rbp",

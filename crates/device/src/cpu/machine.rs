@@ -18,8 +18,10 @@ fn processors() -> &'static [libc::cpu_set_t; 8] {
 }
 
 pub fn cores() -> u32 {
+    static CORES: OnceLock<u32> = OnceLock::new();
     // SAFETY: it only counts bits.
-    processors().iter().map(|part| unsafe { libc::CPU_COUNT(part) } as u32).sum::<u32>().max(1)
+    let count = |part| unsafe { libc::CPU_COUNT(part) } as u32;
+    *CORES.get_or_init(|| processors().iter().map(count).sum::<u32>().max(1))
 }
 
 /// Lets a new thread run on any of the process's processors, and not only on its parent's.

@@ -2,7 +2,7 @@
 //!
 //! libomp runs deferred target tasks on its helper threads. While it hands out a task it reads a
 //! helper's team without a lock, and crashes or hangs if that helper is inside a parallel region. So a
-//! kernel may stay on a helper only once it has been seen not to call libomp.
+//! kernel may stay on a helper only if it can run [solo](super::solo), or has been seen not to call libomp.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -12,12 +12,15 @@ use std::thread::{self, JoinHandle};
 
 use outboard_libomp::OWN_LOCATION;
 
-use super::{grid, region};
+use super::{grid, region, solo};
 use crate::Launch;
 use crate::cpu::machine;
 
-/// A shorter loop gets one thread: the helpers are competing for the cores already.
-const TRIPS_WORTH_A_TEAM: u64 = 1 << 16;
+/// libomp's helpers, which spin while any deferred task is waiting for its turn.
+const SPINNING_THREADS: u32 = 8;
+const TRIPS_WORTH_FREE_CORES: u64 = 1 << 16;
+/// A shorter loop loses more at its barriers, to members that wait for a core, than it gains.
+const TRIPS_WORTH_BUSY_CORES: u64 = 1 << 22;
 
 /// Whether each kernel seen so far has ever called libomp.
 static CALLS_LIBOMP: RwLock<BTreeMap<u64, bool>> = RwLock::new(BTreeMap::new());
@@ -60,10 +63,8 @@ impl Runner {
         Ok(Self { jobs, outcomes, thread, process: std::process::id() })
     }
 
-    fn run(self, launch: &Launch) -> bool {
-        let running = RUNNING.fetch_add(1, Relaxed) + 1;
-        let threads =
-            if launch.trip_count < TRIPS_WORTH_A_TEAM { 1 } else { (machine::cores() / running).max(1) };
+    fn run(self, launch: &Launch, threads: u32) -> bool {
+        RUNNING.fetch_add(1, Relaxed);
         let thread_limit = (region::libomp().omp_get_thread_limit)();
         let sent = self.jobs.send(Job { launch: std::ptr::from_ref(launch) as usize, threads, thread_limit });
         let (called, seen) =
@@ -73,6 +74,15 @@ impl Runner {
         IDLE.lock().unwrap().push(self);
         called
     }
+}
+
+fn team_size(trips: u64) -> u32 {
+    let cores = match trips {
+        ..TRIPS_WORTH_FREE_CORES => return 1,
+        TRIPS_WORTH_FREE_CORES..TRIPS_WORTH_BUSY_CORES => machine::cores().saturating_sub(SPINNING_THREADS),
+        _ => machine::cores(),
+    };
+    (cores / (RUNNING.load(Relaxed) + 1)).max(1)
 }
 
 fn idle_runner() -> Option<Runner> {
@@ -87,10 +97,15 @@ fn idle_runner() -> Option<Runner> {
 /// As for [`region::run`].
 #[inline(never)]
 pub unsafe fn run(launch: &Launch) {
+    let threads = team_size(launch.trip_count);
+    if threads == 1 && solo::suits(launch) {
+        // SAFETY: passed on from the caller.
+        return unsafe { solo::run(launch) };
+    }
     let known = CALLS_LIBOMP.read().unwrap().get(&launch.kernel.handle.0).copied();
     let runner = (known != Some(false)).then(|| idle_runner().or_else(|| Runner::start().ok())).flatten();
     let called = match runner {
-        Some(runner) => runner.run(launch),
+        Some(runner) => runner.run(launch, threads),
         // SAFETY: passed on from the caller.
         None => unsafe { region::run(launch) },
     };

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{fortran, region};
+use super::{region, teams};
 
 static ASKERS: AtomicUsize = AtomicUsize::new(0);
 
@@ -26,7 +26,7 @@ pub fn is_asked_for() -> bool {
 #[inline]
 pub fn sample() {
     if is_asked_for() {
-        note([fortran::num_teams() as u32, (region::libomp().omp_get_num_threads)() as u32]);
+        note([teams::num_teams() as u32, (region::libomp().omp_get_num_threads)() as u32]);
     }
 }
 

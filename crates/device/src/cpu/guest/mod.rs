@@ -10,6 +10,9 @@ mod identity;
 mod league;
 mod original;
 mod region;
+mod solo;
+mod teams;
+mod threads;
 
 use std::ffi::CStr;
 
@@ -37,9 +40,11 @@ pub unsafe fn run(launch: &Launch) {
 
 /// The function that images on CPU device `device` call in place of `name`.
 pub fn replacement(libomp: &Libomp, device: usize, name: &CStr) -> Option<usize> {
-    fortran::find_originals();
-    identity::replacement(device, name)
+    teams::find_originals();
+    let own = identity::replacement(device, name)
         .or_else(|| fortran::replacement(name))
+        .or_else(|| teams::replacement(name))
         .or_else(|| league::replacement(libomp, name))
-        .or_else(|| region::replacement(libomp, name))
+        .or_else(|| threads::replacement(libomp, name));
+    solo::in_front_of(name, || own.or_else(|| libomp.address(name))).or(own)
 }
