@@ -37,24 +37,25 @@ pub struct LaunchRecord {
     shared_bytes: u32,
 }
 
-/// Runs a construct, unless its device is the host. An error ends the program.
+/// Runs a construct, unless its device is the host. An error ends the program. Only a region has a token.
 ///
 /// # Safety
 /// `work` gives the construct only clauses that a compiler made.
 #[inline(always)]
 pub unsafe fn on_device(
     location: Option<&Ident>,
+    token: usize,
     device: i64,
     work: impl FnOnce(Construct<'static>, &mut Workspace) -> Result<()>,
 ) -> bool {
     // SAFETY: a location's text is a constant of the calling module.
     let source =
         location.map_or_else(SourceText::default, |location| unsafe { SourceText::new(location.source) });
-    let origin = Origin::Construct(source);
     let runtime = runtime();
+    let origin = move || Origin::Construct(runtime.region_source(source, token));
     let number = if device == DEFAULT_DEVICE { (libomp().omp_get_default_device)().into() } else { device };
     let Place::Device(context) =
-        runtime.place_construct(number).unwrap_or_else(|error| fatal(origin, None, &error))
+        runtime.place_construct(number).unwrap_or_else(|error| fatal(origin(), None, &error))
     else {
         return false;
     };
@@ -66,7 +67,7 @@ pub unsafe fn on_device(
             |workspace| work(construct, workspace),
         )
     });
-    outcome.unwrap_or_else(|error| fatal(origin, Some(context), &error));
+    outcome.unwrap_or_else(|error| fatal(origin(), Some(context), &error));
     true
 }
 
@@ -118,7 +119,7 @@ pub unsafe extern "C" fn __tgt_target_kernel(
         construct.launch(&region, workspace)
     };
     // SAFETY: passed on from the caller.
-    if unsafe { on_device(location, device, launch) } { RAN_ON_DEVICE } else { RUN_ON_HOST }
+    if unsafe { on_device(location, token, device, launch) } { RAN_ON_DEVICE } else { RUN_ON_HOST }
 }
 
 #[cold]
@@ -170,6 +171,7 @@ unsafe fn data(
         }
         on_device(
             location,
+            0,
             device,
             #[inline(always)]
             |construct, workspace| {

@@ -22,24 +22,23 @@ pub fn after(last_words: impl FnOnce()) -> ! {
     } else {
         last_words();
     }
-    hurry();
-    // SAFETY: a null stream means all of them.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
+    flush();
     std::process::abort()
 }
 
-/// Aborts the program soon, whatever this thread is stuck in by then.
-pub fn hurry() {
+/// Writes out C's streams, and aborts the program soon, whatever this thread is stuck in by then.
+pub fn flush() {
     extern "C" fn abort(_: c_int) {
         std::process::abort()
     }
-    // SAFETY: the set is valid, and a handler may abort.
+    // SAFETY: the set is valid, a handler may abort, and a null stream means all of them.
     unsafe {
         let mut alarm = std::mem::zeroed();
         libc::sigaddset(&mut alarm, libc::SIGALRM);
         libc::signal(libc::SIGALRM, abort as extern "C" fn(c_int) as usize);
         libc::alarm(GRACE_SECONDS);
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &alarm, std::ptr::null_mut());
+        libc::fflush(std::ptr::null_mut());
     }
 }
 

@@ -4,15 +4,15 @@ use outboard_runtime::event::{Activity, Kind};
 use outboard_runtime::report::{self, Origin};
 use outboard_runtime::{Clauses, Context, Error, Place, Result, SourceText, is_observed};
 
-use crate::{RUNTIME, ending, host_module, runtime};
+use crate::{RUNTIME, ending, host_module, runtime, streams};
 
-/// Prints an error and gives its text. Routines and flang's constructs do not pass their source line.
+/// Prints an error and gives its text. Routines and flang's constructs do not pass their file.
 #[cold]
 fn tell(origin: Origin, device: Option<&Context>, error: &Error) -> String {
     let place = match origin {
         Origin::Construct(source) if source.location().is_some() => None,
-        Origin::Construct(_) => host_module::calling_line(),
-        Origin::Routine(name) => host_module::calling_line().map(|line| format!("{line}: {name}")),
+        Origin::Construct(source) => host_module::calling_line(source.line()),
+        Origin::Routine(name) => host_module::calling_line(None).map(|line| format!("{line}: {name}")),
     };
     let text = report::describe(place.as_deref().map_or(origin, Origin::Routine), device, error);
     report::message("error", &text);
@@ -24,8 +24,9 @@ fn tell(origin: Origin, device: Option<&Context>, error: &Error) -> String {
 pub fn fatal(origin: Origin, device: Option<&Context>, error: &Error) -> ! {
     ending::after(|| {
         let message = tell(origin, device, error);
-        ending::hurry();
+        ending::flush();
         RUNTIME.get().inspect(|runtime| runtime.fail_observers(&message));
+        streams::flush();
     })
 }
 

@@ -100,7 +100,8 @@ unsafe extern "C" {
 }
 
 /// The source line from which the program has called this library, if its debug information tells.
-pub fn calling_line() -> Option<String> {
+/// `known` is the line's number, if there is a better source for that.
+pub fn calling_line(known: Option<u32>) -> Option<String> {
     let mut frames = [std::ptr::null_mut(); 32];
     // SAFETY: the call fills in at most that many return addresses.
     let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
@@ -109,7 +110,7 @@ pub fn calling_line() -> Option<String> {
         frames[..count as usize].iter().map(|&frame| frame as usize).find(|frame| !own.contains(frame))?;
     let (file, address) = find_file(caller - 1)?;
     let found = outboard_symbols::locate(&file, address)?;
-    Some(format!("{}:{}", found.file, found.line))
+    Some(format!("{}:{}", found.file, known.unwrap_or(found.line)))
 }
 
 /// Whether this thread is inside `exit`. A library unregisters in the same way at `dlclose` and at

@@ -64,7 +64,7 @@ pub unsafe extern "C" fn llvmLaunchKernel(
 ) -> u32 {
     // SAFETY: passed on from the caller.
     let ran = unsafe {
-        on_device(None, 0, |construct, workspace| {
+        on_device(None, 0, 0, |construct, workspace| {
             if host_module::clang_version(token) > Some(22) {
                 return Err(Error::misuse(
                     "-foffload-via-llvm launches from clang 23 are not supported\nBuild that file with clang 20 to 22.",

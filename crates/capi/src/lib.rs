@@ -22,6 +22,7 @@ mod record;
 mod regions;
 mod registration;
 mod remote;
+mod streams;
 mod strided;
 mod tasks;
 mod version;
@@ -62,6 +63,7 @@ struct Setup {
 #[cold]
 fn start() -> Runtime {
     ending::explain_panics();
+    outboard_device::exit::before_drivers(|| runtime().finish_gpus());
     let settings = Settings::from_environment();
     let mut setup = Setup { backends: backends(&settings), settings, observers: Vec::new() };
     if let Some(tracer) = Tracer::new(&setup.settings, host_module::find_file) {

@@ -31,7 +31,9 @@ pub enum Error {
     BadSize { item: Data, size: i64 },
     #[error("{0} starts at a null pointer\nAllocate it first, or give the section a length of 0.")]
     NullData(Data),
-    #[error("the strided section {0} is too large or malformed\nCheck its bounds, lengths and strides.")]
+    #[error(
+        "the strided section {0} is malformed, too large, or has over 32 dimensions\nCheck its bounds, lengths and strides."
+    )]
     BadSection(Data),
     #[error(
         "out of memory: {bytes} bytes cannot be allocated{}\n{RELEASE}",
@@ -51,7 +53,8 @@ pub enum Error {
     )]
     NoImage { library: String, images: String },
     #[error(
-        "the image in {library} cannot be loaded: {cause}\nRebuild it, and check that the file is whole."
+        "the image in {library} cannot be loaded: {}",
+        advised(.cause, "Rebuild it, and check that the file is whole.")
     )]
     BadImage { library: String, cause: String },
     #[error(
@@ -70,8 +73,8 @@ pub enum Error {
     )]
     RequiresDiffer { clause: String, files: String },
     #[error(
-        "kernel {kernel} failed: {cause}\n\
-         If it touched a bad address, check that every pointer it follows is mapped, and far enough."
+        "kernel {kernel} failed: {}",
+        advised(.cause, "If it touched a bad address, check that every pointer it follows is mapped, and far enough.")
     )]
     KernelFailed { kernel: String, cause: DeviceError },
     #[error("{0}")]
@@ -82,20 +85,18 @@ pub enum Error {
     Device(DeviceError),
 }
 
+/// A device that knows the remedy gives it on a second line.
+fn advised(cause: &impl ToString, usual: &str) -> String {
+    let cause = cause.to_string();
+    if cause.contains('\n') { cause } else { format!("{cause}\n{usual}") }
+}
+
 impl Error {
     /// Blames a device's error on the kernel that it was running.
     #[cold]
     pub(crate) fn in_kernel(self: Box<Self>, name: &std::ffi::CStr) -> Box<Self> {
-        let kernel = name.to_string_lossy().into_owned();
-        self.blaming(|cause| Self::KernelFailed { kernel, cause })
-    }
-
-    /// Gives a device's error its likely reason, unless it has advice of its own.
-    pub(crate) fn blaming(self: Box<Self>, blame: impl FnOnce(DeviceError) -> Self) -> Box<Self> {
-        match *self {
-            Self::Device(cause) if !cause.to_string().contains('\n') => Box::new(blame(cause)),
-            _ => self,
-        }
+        let Self::Device(cause) = *self else { return self };
+        Box::new(Self::KernelFailed { kernel: name.to_string_lossy().into_owned(), cause })
     }
 
     pub fn misuse(cause: impl Into<String>) -> Box<Self> {

@@ -12,6 +12,7 @@ use crate::geometry::{self, Geometry, Request};
 use crate::item::MapFlags;
 use crate::mapping::Repayment;
 use crate::modules::LoadedKernel;
+use crate::observe::is_observed;
 use crate::private::Privates;
 use crate::workspace::{View, Workspace};
 
@@ -88,11 +89,16 @@ impl LaunchEnvironment {
 
 impl Construct<'_> {
     #[inline]
-    pub fn launch(self, region: &Region, workspace: &mut Workspace) -> Result<()> {
+    pub fn launch(mut self, region: &Region, workspace: &mut Workspace) -> Result<()> {
         let Workspace { clauses, plan, views, early } = workspace;
         let View { loans, scratch, kernels, .. } = views.of(self.context);
         let kernel = kernels.get(self.runtime, self.context, region.token)?;
         clauses.is_nowait = region.is_nowait;
+        if is_observed() {
+            std::hint::cold_path();
+            // SAFETY: the kernel's library holds its name.
+            self.source = unsafe { self.source.or_kernel(&kernel.name) };
+        }
         self.begin(Kind::Target, clauses, plan);
         let items = &clauses.items[..];
         let mut environment = LaunchEnvironment::default();

@@ -1,5 +1,6 @@
 //! Source locations and variable names, which compilers pass as `;`-separated C strings.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::fmt;
@@ -9,6 +10,7 @@ use std::sync::Mutex;
 /// What flang calls an array's elements and all that it maps implicitly, and the file of a construct.
 const NAMELESS: &str = "unknown";
 const FILELESS: &str = "FIRModule";
+const NOWHERE: &CStr = c";unknown;unknown;0;0;;";
 
 /// A compiler's constant string, read only when a message needs it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,17 +28,32 @@ impl SourceText {
         self.0
     }
 
-    fn read(self) -> String {
-        match self.0 {
-            0 => String::new(),
-            // SAFETY: promised to `new`.
-            text => unsafe { CStr::from_ptr(text as *const c_char) }.to_string_lossy().into_owned(),
-        }
+    fn bytes(&self) -> &CStr {
+        // SAFETY: promised to `new`.
+        if self.0 == 0 { NOWHERE } else { unsafe { CStr::from_ptr(self.0 as *const c_char) } }
+    }
+
+    fn read(&self) -> Cow<'_, str> {
+        self.bytes().to_string_lossy()
     }
 
     /// Reads `;file;function;line;column;;`.
     pub fn location(self) -> Option<Location> {
         parse_location(&self.read())
+    }
+
+    /// A construct's line where [`Self::location`] has no file for it. flang's debug information has the file,
+    /// but gives the construct's calls the line of some earlier statement.
+    pub fn line(self) -> Option<u32> {
+        parse_line(&self.read())
+    }
+
+    /// A target region's text. Where the compiler gives it no place, its kernel's name has the line.
+    ///
+    /// # Safety
+    /// The name lives until its library is unregistered.
+    pub(crate) unsafe fn or_kernel(self, name: &CStr) -> Self {
+        if self.bytes() == NOWHERE { Self(name.as_ptr() as usize) } else { self }
     }
 
     /// Reads `;expression;file;line;column;;`.
@@ -48,7 +65,7 @@ impl SourceText {
     pub fn name(self) -> Option<String> {
         let text = self.read();
         let is_symbol = !text.is_empty() && !text.starts_with(';');
-        parse_variable(&text).map(Variable::into_name).or(is_symbol.then_some(text))
+        parse_variable(&text).map(Variable::into_name).or(is_symbol.then(|| text.into_owned()))
     }
 
     /// As `name`, if the program's source spells it so.
@@ -119,11 +136,19 @@ fn parse_location(text: &str) -> Option<Location> {
     Some(Location { file: file.into(), line, column })
 }
 
+/// A kernel's name ends in `_l12`, or in `_l12_1` for the second on that line.
+fn parse_line(text: &str) -> Option<u32> {
+    let in_name = || text.rsplit_once("_l")?.1.split('_').next()?.parse().ok();
+    if text.starts_with(';') { Some(split(text)?.1) } else { in_name() }
+}
+
 fn parse_variable(text: &str) -> Option<Variable> {
     let (names, line, column) = split(text)?;
     let is_fortran_file = |name: &str| {
-        let extension = name.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase());
-        matches!(extension.as_deref(), Some("f" | "for" | "f77" | "f90" | "f95" | "f03" | "f08" | "f18"))
+        let extension = name.rsplit_once('.').unwrap_or_default().1;
+        ["f", "for", "f77", "f90", "f95", "f03", "f08", "f18"]
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(extension))
     };
     let (expression, file) = match names.rsplit_once(';')? {
         // flang puts the file first. Its names never hold a dot, as the name of a C file does.
@@ -143,6 +168,9 @@ mod tests {
     fn reads_what_clang_and_flang_write() {
         assert_eq!(parse_location(";a.c;main;8;1;;").unwrap().to_string(), "a.c:8:1");
         assert_eq!(parse_location(";unknown;unknown;0;0;;"), None);
+        let texts =
+            [";FIRModule;P;6;7;;", "__omp_offloading_fe_99__QPall_lines_l7_1", ";unknown;unknown;0;0;;"];
+        assert_eq!(texts.map(parse_line), [Some(6), Some(7), None]);
         assert_eq!(parse_variable(";cell.f;a.c;5;17;;").unwrap().expression, "cell.f");
         let fortran = parse_variable(";sea.F90;grid%depth;5;17;;").unwrap();
         assert_eq!((&*fortran.expression, &*fortran.declared.file), ("grid%depth", "sea.F90"));

@@ -1,6 +1,7 @@
 //! Finds the source line of an address in a program.
 
 mod locals;
+mod table;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::sync::Mutex;
 
 use addr2line::Loader;
 pub use locals::{Base, Local, locals};
+pub use table::address;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
@@ -19,6 +21,11 @@ pub struct Location {
 
 /// The file that holds an address of the program's code, and the address within that file.
 pub type FindFile = fn(usize) -> Option<(PathBuf, u64)>;
+
+fn map(path: &Path) -> Option<memmap2::Mmap> {
+    // SAFETY: a file is not changed while a program runs its code.
+    unsafe { memmap2::Mmap::map(&std::fs::File::open(path).ok()?) }.ok()
+}
 
 /// A process reads each file once.
 fn with_file<T>(path: &Path, read: impl FnOnce(&Loader) -> Option<T>) -> Option<T> {

@@ -32,8 +32,7 @@ pub struct Local {
 
 /// All that are in scope at an address, or `None` if the place or the size of any is not plainly given.
 pub fn locals(path: &Path, address: u64) -> Option<Vec<Local>> {
-    // SAFETY: the file is that of a running program, so it is not written.
-    let contents = unsafe { memmap2::Mmap::map(&std::fs::File::open(path).ok()?) }.ok()?;
+    let contents = crate::map(path)?;
     let file = object::File::parse(&*contents).ok()?;
     let section = |id: gimli::SectionId| {
         let bytes = file.section_by_name(id.name()).map(|section| section.data()).transpose();

@@ -22,7 +22,9 @@ fn describe(activity: &Activity, find_file: FindFile, wants_path: bool) -> Value
         (Some(found), Some(given)) if file_name(&found.file) != file_name(&given.file) => {}
         (Some(found), given) => {
             if given.is_none() {
-                place["source"] = format!("{}:{}", file_name(&found.file), found.line).into();
+                place["source"] =
+                    format!("{}:{}", file_name(&found.file), activity.source.line().unwrap_or(found.line))
+                        .into();
             }
             if wants_path {
                 place["path"] = found.file.into();

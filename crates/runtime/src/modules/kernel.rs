@@ -9,8 +9,10 @@ use outboard_device::{Batch, KernelInfo, Module, Route};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::geometry::KernelEnvironment;
+use crate::library::Library;
 use crate::mail::Mail;
 use crate::runtime::Runtime;
+use crate::source::SourceText;
 
 /// A kernel that is ready to launch.
 pub(crate) struct LoadedKernel {
@@ -21,6 +23,14 @@ pub(crate) struct LoadedKernel {
 }
 
 impl Runtime {
+    /// The best text for the place of the target region with this token, if there is one.
+    #[cold]
+    pub fn region_source(&self, given: SourceText, token: usize) -> SourceText {
+        // SAFETY: the library holds the name.
+        let named = |library: &Arc<Library>| Some(unsafe { given.or_kernel(library.kernels.get(&token)?) });
+        self.libraries().iter().find_map(named).unwrap_or(given)
+    }
+
     /// Finds the kernel of a target region in the device's loaded images.
     #[cold]
     pub(crate) fn find_kernel(&self, context: &Context, token: usize) -> Result<Arc<LoadedKernel>> {
