@@ -28,6 +28,11 @@ pub trait Observer: Send + Sync {
     /// Tells of a step that is complete, or of any other event.
     fn after(&self, activity: &Activity, context: &Context, event: &Event, timing: Timing) {}
 
+    /// Unless some observer wants them, all times are 0: the clock takes longer than a small step.
+    fn wants_times(&self) -> bool {
+        true
+    }
+
     fn loaded(&self, context: &Context, image: &Image) {}
 
     fn unloading(&self, context: &Context, module: Module) {}

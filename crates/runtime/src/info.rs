@@ -1,6 +1,7 @@
 //! The lines of `LIBOMPTARGET_INFO`, in the formats that LLVM's runtime gave them.
 
-use std::fmt::Write;
+use std::cell::Cell;
+use std::fmt::{self, Display, Write};
 use std::sync::atomic::Ordering;
 
 use outboard_device::Route;
@@ -23,26 +24,38 @@ const LAUNCHES: u32 = 0x10;
 const TRANSFERS: u32 = 0x20;
 const NO_COUNTERPART: u32 = 0x40;
 
-/// Lines about one device, printed together when dropped.
-struct Lines {
-    device: usize,
-    text: String,
-}
+/// Lines that are printed together when dropped.
+struct Lines(String);
+
+thread_local!(static SPARE: Cell<String> = const { Cell::new(String::new()) });
 
 impl Lines {
-    fn new(device: usize) -> Self {
-        Self { device, text: String::new() }
+    fn new() -> Self {
+        Self(SPARE.try_with(Cell::take).unwrap_or_default())
     }
 
-    fn add(&mut self, line: impl std::fmt::Display) {
-        let _ = writeln!(self.text, "omptarget device {} info: {line}", self.device);
+    fn add(&mut self, device: usize, line: fmt::Arguments) {
+        let _ = writeln!(self.0, "omptarget device {device} info: {line}");
     }
 }
 
 impl Drop for Lines {
     fn drop(&mut self) {
-        report::print(&self.text);
+        report::print(&self.0);
+        self.0.clear();
+        let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.0)));
     }
+}
+
+/// As `{:#018x}`, which pads one character at a time.
+fn hex(value: u64) -> impl Display {
+    fmt::from_fn(move |f| {
+        let mut text = *b"0x0000000000000000";
+        for (digit, shift) in text.iter_mut().rev().zip((0..u64::BITS).step_by(4)) {
+            *digit = b"0123456789abcdef"[(value >> shift) as usize & 0xf];
+        }
+        f.write_str(str::from_utf8(&text).expect("it is ASCII"))
+    })
 }
 
 fn name(text: SourceText) -> String {
@@ -53,11 +66,11 @@ fn place(location: Option<crate::source::Location>) -> String {
     location.map_or_else(|| "unknown:0:0".into(), |location| location.to_string())
 }
 
-fn count(mapping: &Mapping) -> String {
-    mapping.count.map_or_else(|| "INF".into(), |count| count.to_string())
+fn count(mapping: &Mapping) -> &dyn Display {
+    mapping.count.as_ref().map_or(&"INF", |count| count)
 }
 
-fn argument(item: &Item) -> String {
+fn argument(item: &Item) -> impl Display {
     let kind = match (item.has(MapFlags::TO), item.has(MapFlags::FROM)) {
         _ if item.has(MapFlags::ATTACH) => "attach",
         _ if item.has(MapFlags::LITERAL) => "firstprivate",
@@ -74,56 +87,48 @@ fn argument(item: &Item) -> String {
         (false, false) if item.has(MapFlags::RETURNED) => "use_address",
         (false, false) => "alloc",
     };
-    format!(
-        "{kind}({})[{}] {}",
-        name(item.name),
-        item.size,
-        if item.has(MapFlags::IMPLICIT) { "(implicit)" } else { "" }
-    )
+    let implicit = if item.has(MapFlags::IMPLICIT) { "(implicit)" } else { "" };
+    fmt::from_fn(move |f| write!(f, "{kind}({})[{}] {implicit}", name(item.name), item.size))
 }
 
-fn existing(item: &Item, mapping: &Mapping, change: &str) -> String {
-    let device = mapping.translate(item.begin);
+fn existing(item: &Item, mapping: &Mapping, change: &str) -> impl Display {
+    let (host, device) = (hex(item.begin as u64), hex(mapping.translate(item.begin)));
+    let (size, count, holds) = (item.size, count(mapping), mapping.holds);
     let (dynamic, hold) = if item.has(MapFlags::HOLD) { ("", change) } else { (change, "") };
-    format!(
-        "with HstPtrBegin={:#018x}, TgtPtrBegin={device:#018x}, Size={}, DynRefCount={}{dynamic}, HoldRefCount={}{hold}",
-        item.begin,
-        item.size,
-        count(mapping),
-        mapping.holds
-    )
+    fmt::from_fn(move |f| {
+        write!(f, "with HstPtrBegin={host}, TgtPtrBegin={device}, Size={size}, ")?;
+        write!(f, "DynRefCount={count}{dynamic}, HoldRefCount={holds}{hold}")
+    })
 }
 
-/// The bit that asks for an event, and its line.
-fn describe(event: &Event) -> Option<(u32, String)> {
-    Some(match event {
-        Event::Created(mapping @ Mapping { host, base, device, holds, .. }) => (
-            MAPPING_CHANGED,
-            format!(
-                "Creating new map entry with HstPtrBase={base:#018x}, HstPtrBegin={:#018x}, TgtAllocBegin={device:#018x}, \
-             TgtPtrBegin={device:#018x}, Size={}, DynRefCount={}, HoldRefCount={holds}, Name={}",
-                host.start,
-                host.len(),
-                count(mapping),
-                name(mapping.name)
-            ),
-        ),
-        Event::Removed(mapping @ Mapping { host, device, .. }) => (
-            MAPPING_CHANGED,
-            format!(
-                "Removing map entry with HstPtrBegin={:#018x}, TgtPtrBegin={device:#018x}, Size={}, Name={}",
-                host.start,
-                host.len(),
-                name(mapping.name)
-            ),
-        ),
-        Event::Acquired { item, mapping, counted, is_new: false } => {
+/// Prints an event's line, if one of the bits asks for it.
+fn print_event(number: usize, event: &Event, bits: u32) {
+    let print = |line: fmt::Arguments| Lines::new().add(number, line);
+    match event {
+        Event::Created(mapping @ Mapping { host, base, device, holds, .. })
+            if bits & MAPPING_CHANGED != 0 =>
+        {
+            let [base, begin, device] = [*base as u64, host.start as u64, *device].map(hex);
+            let (size, count, name) = (host.len(), count(mapping), name(mapping.name));
+            print(format_args!(
+                "Creating new map entry with HstPtrBase={base}, HstPtrBegin={begin}, TgtAllocBegin={device}, \
+                 TgtPtrBegin={device}, Size={size}, DynRefCount={count}, HoldRefCount={holds}, Name={name}"
+            ))
+        }
+        Event::Removed(mapping @ Mapping { host, device, .. }) if bits & MAPPING_CHANGED != 0 => {
+            let (begin, device, size, name) =
+                (hex(host.start as u64), hex(*device), host.len(), name(mapping.name));
+            print(format_args!(
+                "Removing map entry with HstPtrBegin={begin}, TgtPtrBegin={device}, Size={size}, Name={name}"
+            ))
+        }
+        Event::Acquired { item, mapping, counted, is_new: false } if bits & MAPPING_FOUND != 0 => {
             let implicit = if item.has(MapFlags::IMPLICIT) { " (implicit)" } else { "" };
             let found =
                 existing(item, mapping, if *counted { " (incremented)" } else { " (update suppressed)" });
-            (MAPPING_FOUND, format!("Mapping exists{implicit} {found}, Name={}", name(item.name)))
+            print(format_args!("Mapping exists{implicit} {found}, Name={}", name(item.name)))
         }
-        Event::Released { item, mapping, counted } => {
+        Event::Released { item, mapping, counted } if bits & MAPPING_FOUND != 0 => {
             let change = match (mapping.count == Some(0) && mapping.holds == 0, item.has(MapFlags::DELETE)) {
                 _ if !counted => " (update suppressed)",
                 (true, true) => " (reset, delayed deletion)",
@@ -131,21 +136,24 @@ fn describe(event: &Event) -> Option<(u32, String)> {
                 (false, true) => " (reset)",
                 (false, false) => " (decremented)",
             };
-            (MAPPING_FOUND, format!("Mapping exists {}", existing(item, mapping, change)))
+            print(format_args!("Mapping exists {}", existing(item, mapping, change)))
         }
-        Event::Absent(item) => {
-            (NO_COUNTERPART, format!("variable {} does not have a valid device counterpart", name(item.name)))
+        Event::Absent(item) if bits & NO_COUNTERPART != 0 => {
+            print(format_args!("variable {} does not have a valid device counterpart", name(item.name)))
         }
-        Event::Copied(Transfer { route, to, from, bytes, name: text, .. }) => {
-            let way = match route {
-                Route::HostToDevice => format!("host to device, HstPtr={from:#018x}, TgtPtr={to:#018x}"),
-                Route::DeviceToHost => format!("device to host, TgtPtr={from:#018x}, HstPtr={to:#018x}"),
-                Route::DeviceToDevice => return None,
+        Event::Copied(Transfer { route, to, from, bytes, name: text, .. }) if bits & TRANSFERS != 0 => {
+            let (way, source, target) = match route {
+                Route::HostToDevice => ("host to device", "HstPtr", "TgtPtr"),
+                Route::DeviceToHost => ("device to host", "TgtPtr", "HstPtr"),
+                Route::DeviceToDevice => return,
             };
-            (TRANSFERS, format!("Copying data from {way}, Size={bytes}, Name={}", name(*text)))
+            let (from, to, name) = (hex(*from), hex(*to), name(*text));
+            print(format_args!(
+                "Copying data from {way}, {source}={from}, {target}={to}, Size={bytes}, Name={name}"
+            ))
         }
-        _ => return None,
-    })
+        _ => {}
+    }
 }
 
 fn print_launch(device: usize, launched: &Launched) {
@@ -157,7 +165,9 @@ fn print_launch(device: usize, launched: &Launched) {
         Mode::GenericSpmd => "Generic-SPMD",
         Mode::SpmdWithoutLoop => "SPMD-No-Loop",
     };
-    let [teams, threads] = sizes.map(|sizes| sizes.map(|size| size.max(1).to_string()).join(","));
+    let [teams, threads] = sizes
+        .map(|sizes| sizes.map(|size| size.max(1)))
+        .map(|[x, y, z]| fmt::from_fn(move |f| write!(f, "{x},{y},{z}")));
     let name = launched.name.to_string_lossy();
     report::print(&format!(
         "\"PluginInterface\" device {device} info: Launching kernel {name} with [{teams}] blocks and [{threads}] \
@@ -190,25 +200,26 @@ impl Runtime {
 
     /// Prints every device's mappings.
     pub fn print_tables(&self, source: SourceText) {
+        let mut lines = Lines::new();
         for context in self.started() {
-            let mappings = context.mappings();
-            let mut lines = Lines::new(context.number());
+            let (mappings, mut add) =
+                (context.mappings(), |line: fmt::Arguments| lines.add(context.number(), line));
             if mappings.is_empty() {
-                lines.add("OpenMP Host-Device pointer mappings table empty");
+                add(format_args!("OpenMP Host-Device pointer mappings table empty"));
                 continue;
             }
-            lines.add(format!(
+            add(format_args!(
                 "OpenMP Host-Device pointer mappings after block at {}:",
                 place(source.location())
             ));
-            lines.add("Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration");
+            add(format_args!(
+                "Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration"
+            ));
             for mapping @ Mapping { host, device, holds, .. } in &mappings {
                 let declared = place(mapping.name.variable().map(|variable| variable.declared));
                 let (size, count, name) = (host.len(), count(mapping), name(mapping.name));
-                lines.add(format!(
-                    "{:#018x} {device:#018x} {size:<8} {count:<11} {holds:<12} {name} at {declared}",
-                    host.start
-                ));
+                let (host, device) = (hex(host.start as u64), hex(*device));
+                add(format_args!("{host} {device} {size:<8} {count:<11} {holds:<12} {name} at {declared}"));
             }
         }
     }
@@ -222,12 +233,7 @@ impl Info<'_> {
     }
 
     fn print(&self, context: &Context, event: &Event) {
-        let may_be_wanted = self.wants(MAPPING_FOUND | MAPPING_CHANGED | TRANSFERS | NO_COUNTERPART);
-        if let Some((_, line)) =
-            may_be_wanted.then(|| describe(event)).flatten().filter(|(bit, _)| self.wants(*bit))
-        {
-            Lines::new(context.number()).add(line);
-        }
+        print_event(context.number(), event, self.0.info_bits.load(Ordering::Relaxed));
     }
 }
 
@@ -243,9 +249,9 @@ impl Observer for Info<'_> {
         };
         let Some(device) = activity.device.filter(|_| self.wants(ARGUMENTS)) else { return };
         let items = || clauses.items.iter().chain(clauses.sections.iter().map(|section| &section.extent));
-        let (mut lines, place) = (Lines::new(device), place(activity.source.location()));
-        lines.add(format!("{heading} at {place} with {} arguments:", items().count()));
-        items().for_each(|item| lines.add(argument(item)));
+        let (mut lines, place) = (Lines::new(), place(activity.source.location()));
+        lines.add(device, format_args!("{heading} at {place} with {} arguments:", items().count()));
+        items().for_each(|item| lines.add(device, format_args!("{}", argument(item))));
     }
 
     fn end(&self, activity: &Activity) {

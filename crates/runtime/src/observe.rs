@@ -161,6 +161,9 @@ impl Runtime {
         let activity = &Activity::current();
         let first_op = |events: &[(Event, Option<usize>)]| events.iter().find_map(|(_, op)| *op);
         let mut done = 0;
+        let is_timed =
+            self.observers.iter().map_while(|slot| slot.get()).any(|observer| observer.wants_times());
+        let now = || if is_timed { now() } else { 0 };
         let mut run = |range: Range<usize>| {
             batch.ops.clear();
             batch.ops.extend_from_slice(&ops[range]);

@@ -15,6 +15,18 @@ pub type Complete = extern "C" fn(device: c_int, buffer: usize, bytes: usize, fi
 
 pub const RECORD_BYTES: usize = size_of::<Record>();
 
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the tool has ever asked for a trace of any device.
+pub fn is_wanted() -> bool {
+    HAS_STARTED.load(Relaxed)
+}
+
+/// The time for a record.
+pub fn now() -> u64 {
+    if is_wanted() { outboard_runtime::now() } else { 0 }
+}
+
 thread_local! {
     static THREAD: Id = unique_id();
     /// The tool's buffer callbacks run under the lock, so they cannot be let in again.
@@ -77,6 +89,7 @@ impl Trace {
         self.with_state(|state| {
             self.hand_over(state);
             state.callbacks = Some(callbacks);
+            HAS_STARTED.store(true, Relaxed);
             self.is_running.store(true, Relaxed);
             true
         })

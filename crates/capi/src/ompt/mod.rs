@@ -133,6 +133,10 @@ impl Observer for Tool {
         regions::after(self, activity, context, event, timing);
     }
 
+    fn wants_times(&self) -> bool {
+        buffers::is_wanted()
+    }
+
     fn loaded(&self, context: &Context, image: &Image) {
         self.devices.ready(self, context.number()).loaded(self, image);
     }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use outboard_device::Route;
 use outboard_runtime::event::{Activity, Event, Kind, Launched, Mapping, Timing};
-use outboard_runtime::{Context, Item, MapFlags, now};
+use outboard_runtime::{Context, Item, MapFlags};
 
 use super::abi::*;
+use super::buffers::{self, now};
 use super::devices::Device;
 use super::{Tool, dispatch, unique_id};
 use crate::runtime;
@@ -127,6 +128,11 @@ impl Scope<'_> {
     }
 
     fn note_map(&self, item: &Item, mapping: &Mapping, if_not_copied: c_uint) {
+        if !buffers::is_wanted()
+            && [MAP_EMI, MAP].into_iter().all(|event| self.tool.callback(event).is_none())
+        {
+            return;
+        }
         let flag = |own, theirs| if item.has(own) { theirs } else { 0 };
         let copies = flag(MapFlags::TO, map::TO) | flag(MapFlags::FROM, map::FROM);
         let mut maps = self.region.maps.take();

@@ -328,7 +328,9 @@ impl Table {
                 && slot.state.compare_exchange(BORROWING, COUNTED, AcqRel, Acquire).is_ok()
             {
                 for id in slot.distinct_entries() {
-                    self.live_mut(id).into_iter().for_each(|entry| entry.count += 1);
+                    self.live_mut(id)
+                        .into_iter()
+                        .for_each(|entry| entry.count = entry.count.saturating_add(1));
                 }
             }
         }
