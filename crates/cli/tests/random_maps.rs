@@ -18,6 +18,15 @@ const STEPS: usize = 30;
 /// In one file. clang's time grows with the square of this.
 const PROGRAMS: usize = 50;
 
+/// The two things that LLVM 22's runtime gets wrong, each of which a program may use or leave out.
+#[derive(Clone, Copy, Debug)]
+struct Uses {
+    data_listed_twice: bool,
+    strides_with_offsets: bool,
+}
+
+const EVERYTHING: Uses = Uses { data_listed_twice: true, strides_with_offsets: true };
+
 fn map_clauses(clauses: &[Clause], otherwise: &str) -> String {
     let listed = clauses.iter().flat_map(|clause| clause.types.iter().map(move |listed| (clause, *listed)));
     let texts = listed.map(|(Clause { variable, bytes, .. }, listed)| {
@@ -40,13 +49,14 @@ fn map_clauses(clauses: &[Clause], otherwise: &str) -> String {
 }
 
 /// Takes the step in the model and gives its C text, or nothing if OpenMP does not allow it here.
-fn translate(mut step: Step, model: &mut Model) -> Option<String> {
+fn translate(mut step: Step, model: &mut Model, uses: Uses) -> Option<String> {
     let is_region = matches!(step, Step::Kernel(..));
     if let Step::Enter(clauses) | Step::Exit(clauses) | Step::Kernel(clauses, _) = &mut step {
         clauses.first()?;
         for clause in clauses {
             // Compilers differ in what they map of a pointer, and only a region can hold its data.
             clause.through_pointer = false;
+            clause.types.truncate(if uses.data_listed_twice { usize::MAX } else { 1 });
             clause.types.iter_mut().filter(|_| !is_region).for_each(|listed| listed.remove(F::HOLD));
         }
     }
@@ -71,6 +81,7 @@ fn translate(mut step: Step, model: &mut Model) -> Option<String> {
             )
         }
         Step::Update(bytes, way, is_strided) => {
+            let is_strided = is_strided && (uses.strides_with_offsets || bytes.start % SIZE == 0);
             let (variable, stride) = (bytes.start / SIZE, if is_strided { 3 } else { 1 });
             let bytes = bytes.start..bytes.end.min((variable + 1) * SIZE);
             model.holder(&bytes).ok()?;
@@ -89,14 +100,14 @@ fn translate(mut step: Step, model: &mut Model) -> Option<String> {
     })
 }
 
-fn source(runner: &mut TestRunner) -> String {
+fn source(runner: &mut TestRunner, uses: Uses) -> String {
     let mut text = String::from("#include \"random_maps.h\"\n");
     for program in 0..PROGRAMS {
         let mut model = Model::new(vec![Some(0); VARIABLES * SIZE]);
         writeln!(text, "static void p{program}(void) {{").unwrap();
         for step in prop::collection::vec(model::step(), STEPS).new_tree(runner).unwrap().current() {
             let mut next = model.clone();
-            let Some(code) = translate(step, &mut next) else { continue };
+            let Some(code) = translate(step, &mut next, uses) else { continue };
             model = next;
             let hex = |byte: &Option<u8>| byte.map_or("??".into(), |byte| format!("{byte:02x}"));
             let device = model
@@ -118,8 +129,8 @@ fn source(runner: &mut TestRunner) -> String {
     text + &format!("int main(void) {{ return run_all((void (*const[])(void)){{{names}0}}); }}\n")
 }
 
-fn build(runner: &mut TestRunner, folder: &Path) {
-    std::fs::write(folder.join("maps.c"), source(runner)).unwrap();
+fn build(runner: &mut TestRunner, uses: Uses, folder: &Path) {
+    std::fs::write(folder.join("maps.c"), source(runner, uses)).unwrap();
     let mut clang = Compiler::cpu22().command(Path::new("maps.c"));
     clang
         .args(["-w", "-g", "-fopenmp-version=52", "-o", "maps", "-I"])
@@ -139,17 +150,25 @@ fn run_on_outboard(folder: &Path) {
 #[test]
 fn compiled_programs_agree_with_the_model() {
     let folder = tempfile::tempdir().unwrap();
-    build(&mut TestRunner::deterministic(), folder.path());
+    build(&mut TestRunner::deterministic(), EVERYTHING, folder.path());
     run_on_outboard(folder.path());
 }
 
 #[test]
-#[ignore = "takes a minute, and prints where LLVM's runtime departs from the model"]
-fn more_programs_beside_llvm() {
+#[ignore = "takes half a minute, and prints how often LLVM's runtime departs from the model"]
+fn llvm_departs_from_the_model_in_two_ways() {
+    const FILES: usize = 6;
     let (folder, mut runner) = (tempfile::tempdir().unwrap(), TestRunner::deterministic());
-    for _ in 0..10 {
-        build(&mut runner, folder.path());
-        run_on_outboard(folder.path());
-        Command::new("./maps").env("OMP_TARGET_OFFLOAD", "mandatory").current_dir(&folder).status().unwrap();
+    for (data_listed_twice, strides_with_offsets) in [(false, false), (true, false), (false, true)] {
+        let (uses, mut departures) = (Uses { data_listed_twice, strides_with_offsets }, String::new());
+        for _ in 0..FILES {
+            build(&mut runner, uses, folder.path());
+            run_on_outboard(folder.path());
+            let on_llvm =
+                Command::new("./maps").env("OMP_TARGET_OFFLOAD", "mandatory").current_dir(&folder).output();
+            departures += &String::from_utf8(on_llvm.unwrap().stdout).unwrap();
+        }
+        println!("{uses:?}: {} of {} programs", departures.lines().count(), FILES * PROGRAMS);
+        assert_eq!(departures.is_empty(), !data_listed_twice && !strides_with_offsets, "{departures}");
     }
 }
