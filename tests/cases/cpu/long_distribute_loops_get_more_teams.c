@@ -1,4 +1,5 @@
-// From its second launch, a long `distribute` loop has a team for each thread, unless it is a parallel loop too.
+// From its second launch, a long `distribute` loop has a team for each thread, unless it is a parallel loop too,
+// or has a reduction.
 // ENV: OMP_NUM_THREADS=3
 #include <omp.h>
 #include <stdio.h>
@@ -10,24 +11,36 @@ enum { N = 40 };
 
 int main(void) {
   for (int launch = 0; launch < 3; launch++) {
-    int teams = 0, threads = 0, sum = 0, last = 0, seen = 0, level = 0;
-#pragma omp target teams distribute reduction(+ : sum) reduction(| : seen, level) lastprivate(last, teams) map(last, teams)
+    int teams = 0, threads = 0, sum = 0, last = 0, seen = 0, level = 0, hits[N] = {0};
+#pragma omp target teams distribute lastprivate(last, teams) map(last, teams, seen, level)
     for (int i = 0; i < N; i++) {
-      usleep(10);
-      sum += i, last = i, teams = omp_get_num_teams(), seen |= 1 << omp_get_team_num();
+      last = i + usleep(10), teams = omp_get_num_teams(), hits[i]++;
+#pragma omp atomic
+      seen |= 1 << omp_get_team_num();
+#pragma omp atomic
       level |= omp_get_level() | omp_get_thread_num() | omp_in_parallel();
     }
-    EXPECT(teams == (launch ? 3 : 1) && seen == (1 << teams) - 1);
-    EXPECT(sum == N * (N - 1) / 2 && last == N - 1 && level == 0);
+    EXPECT(teams == (launch ? 3 : 1) && seen == (1 << teams) - 1 && last == N - 1 && level == 0);
 
-    sum = 0;
-#pragma omp target teams distribute reduction(+ : sum) reduction(max : teams)
+#pragma omp target teams distribute lastprivate(teams) map(teams)
     for (int i = 0; i < N; i++) {
-#pragma omp parallel for reduction(+ : sum)
-      for (int j = 0; j < N; j++) sum += usleep(1) + 1;
-      teams = omp_get_num_teams();
+      // Only the later launches have a reduction.
+      int total = 0;
+      if (launch) {
+#pragma omp parallel for reduction(+ : total)
+        for (int j = 0; j < N; j++) total += usleep(1) + 1;
+      } else {
+#pragma omp parallel for
+        for (int j = 0; j < N; j++) __atomic_add_fetch(&total, usleep(1) + 1, __ATOMIC_RELAXED);
+      }
+      hits[i] += total, teams = omp_get_num_teams();
     }
-    EXPECT(sum == N * N && teams == (launch ? 3 : 1));
+    for (int i = 0; i < N; i++) EXPECT(hits[i] == N + 1 && teams == (launch ? 3 : 1));
+
+    // Its rounding would depend on timing.
+#pragma omp target teams distribute reduction(+ : sum)
+    for (int i = 0; i < N; i++) sum += usleep(10) + omp_get_num_teams();
+    EXPECT(sum == N);
 
     // A loop that asks for threads keeps them, but gets no more than it could use.
 #pragma omp target teams distribute map(threads)

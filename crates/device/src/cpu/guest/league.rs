@@ -39,7 +39,7 @@ impl Loop {
 
     fn is_worth_sharing(self, trips: u64, cores: c_int) -> bool {
         let fewest_trips = match self.forks.count {
-            _ if self.forks.asks_for_threads => return false,
+            _ if self.forks.keep_their_teams => return false,
             0 => 2,
             // `distribute parallel for` has all cores already, and may balance its load among them.
             1 => return false,

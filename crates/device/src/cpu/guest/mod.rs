@@ -9,6 +9,7 @@ mod grid;
 mod identity;
 mod league;
 mod original;
+mod pace;
 mod region;
 mod solo;
 mod teams;
@@ -32,6 +33,8 @@ pub unsafe fn run(launch: &Launch) {
     unsafe {
         if launch.is_deferred {
             deferred::run(launch);
+        } else if pace::suits(launch) {
+            pace::run(launch);
         } else {
             region::run(launch);
         }

@@ -30,14 +30,21 @@ enum State {
 
 thread_local! {
     static STATE: Cell<State> = const { Cell::new(State::Plain) };
-    pub static FORKS: Cell<Forks> = const { Cell::new(Forks { count: 0, asks_for_threads: false }) };
+    pub static FORKS: Cell<Forks> = const { Cell::new(Forks { count: 0, keep_their_teams: false }) };
 }
 
 /// The parallel regions that kernels have begun on a thread.
 #[derive(Clone, Copy, Default)]
 pub struct Forks {
     pub count: u32,
-    pub asks_for_threads: bool,
+    /// Whether any asked for a number of threads, or had a reduction, whose rounding depends on that number.
+    pub keep_their_teams: bool,
+}
+
+impl Forks {
+    pub fn note_need_for_team() {
+        FORKS.set(Self { keep_their_teams: true, ..FORKS.get() });
+    }
 }
 
 pub fn set_thread_limit(limit: u32) {

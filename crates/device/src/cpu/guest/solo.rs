@@ -1,8 +1,8 @@
 //! Runs a loop kernel as one team of one thread, without libomp.
 //!
-//! A helper thread must not enter even a serial parallel region, and handing a short kernel to another
-//! thread takes longer than running it. So the calls that such a loop makes are answered here. That is
-//! sound only while no image imports any other call that depends on the thread's team.
+//! Even a serial parallel region takes longer than a short loop, and a helper thread must not enter one.
+//! So the calls that such a loop makes are answered here. That is sound only while no image imports any
+//! other call that depends on the thread's team.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};

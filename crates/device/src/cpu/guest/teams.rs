@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use outboard_libomp::Ident;
 
@@ -26,6 +26,9 @@ originals! {
     omp_get_num_teams: extern "C" fn() -> c_int,
 }
 
+/// While there are none, a call need not look at its thread.
+static LEAGUES: AtomicU32 = AtomicU32::new(0);
+
 pub struct League {
     pub thread_limit: c_int,
     /// libomp orders a reduction's updates within a team, and this orders them between teams.
@@ -34,7 +37,14 @@ pub struct League {
 
 impl League {
     pub fn new(thread_limit: c_int) -> Self {
+        LEAGUES.fetch_add(1, Relaxed);
         Self { thread_limit, is_reducing: AtomicBool::new(false) }
+    }
+}
+
+impl Drop for League {
+    fn drop(&mut self) {
+        LEAGUES.fetch_sub(1, Relaxed);
     }
 }
 
@@ -49,8 +59,9 @@ thread_local!(static TEAM: Cell<Option<Team<'static>>> = const { Cell::new(None)
 
 impl Team<'_> {
     /// The calling thread's, if it is in such a league. It lasts until the thread's `join` returns.
+    #[inline]
     pub fn current<'a>() -> Option<Team<'a>> {
-        TEAM.get()
+        if LEAGUES.load(Relaxed) == 0 { None } else { TEAM.get() }
     }
 
     /// Runs `body` as a thread of this team.
@@ -96,6 +107,7 @@ unsafe extern "C" fn reduce<const WAITS: bool>(
     combiner: usize,
     lock: usize,
 ) -> i32 {
+    region::Forks::note_need_for_team();
     let original = if WAITS { __kmpc_reduce() } else { __kmpc_reduce_nowait() };
     // SAFETY: the kernel's own call.
     let outcome = unsafe { original(location, thread, count, bytes, list, combiner, lock) };

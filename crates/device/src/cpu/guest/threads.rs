@@ -5,9 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use outboard_libomp::{Ident, Libomp};
 
-use super::region::{
-    CHANGES_SETTINGS, FORKS, Forks, Outside, THREAD_LIMIT, libomp, prepare, prepare_to_fork,
-};
+use super::region::{CHANGES_SETTINGS, Forks, Outside, THREAD_LIMIT, libomp, prepare, prepare_to_fork};
 use super::teams;
 
 extern "C" fn thread_num() -> c_int {
@@ -52,7 +50,7 @@ extern "C" fn thread_limit() -> c_int {
 /// Grants what the limit leaves of an explicit request for threads.
 fn grant(requested: c_int) -> c_int {
     let (omp, outside) = Outside::current();
-    FORKS.set(Forks { asks_for_threads: true, ..FORKS.get() });
+    Forks::note_need_for_team();
     // The host's own parallel regions must not make the kernel's first one count as nested.
     if outside.active_levels > 0 && (omp.omp_get_max_active_levels)() <= outside.active_levels {
         (omp.omp_set_max_active_levels)(outside.active_levels + 1);
