@@ -57,7 +57,9 @@ impl Raw {
                 item.base = unsafe { (self.base as *const usize).read_unaligned() };
             }
         }
-        if (item.size | item.begin) >= ADDRESS_LIMIT && item.size != 0 && !item.has(MapFlags::LITERAL) {
+        // The rest of a narrow literal's word is uninitialised, and Valgrind would report a branch on it.
+        let is_address = usize::from(!item.has(MapFlags::LITERAL)).wrapping_neg();
+        if (item.size | item.begin) & std::hint::black_box(is_address) >= ADDRESS_LIMIT && item.size != 0 {
             return Err(self.bad_size(name));
         }
         Ok(item)
