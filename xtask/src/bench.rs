@@ -11,6 +11,8 @@ use crate::{libdir, setup};
 
 /// Each has a `.targets` file, which lists its workloads with the least ratio that each should reach.
 pub const PROGRAMS: [&str; 2] = ["overhead", "shapes"];
+/// Likewise, for the CPU device alone.
+const IN_CPP: &str = "styles";
 
 /// Before a workload's name, it has both runtimes write a trace with nothing dropped.
 const TRACED: &str = "traced_";
@@ -59,7 +61,9 @@ pub fn medians<const SIDES: usize>(
 }
 
 pub fn build(compiler: &Compiler, name: &str, folder: &Path) -> Result<PathBuf> {
-    let (source, program) = (workspace().join(format!("bench/{name}.c")), folder.join(name));
+    let extension = if name == IN_CPP { "cpp" } else { "c" };
+    let (source, program) =
+        (workspace().join("bench").join(name).with_extension(extension), folder.join(name));
     succeed(compiler.command(&source).args(["-O2", "-lm", "-o"]).arg(&program))?;
     Ok(program)
 }
@@ -69,7 +73,7 @@ pub fn on_cpu(options: &Options) -> Result<()> {
     let (runtimes, scratch) = ([PathBuf::new(), libdir()?], tempfile::tempdir()?);
     let (mut timed, mut short) = (0, Vec::new());
     println!("{:26}{:>14}{:>14}{:>9}{:>8}", "workload", "LLVM 22", "Outboard", "ratio", "target");
-    for name in PROGRAMS {
+    for name in PROGRAMS.into_iter().chain([IN_CPP]) {
         let program = build(&Compiler::cpu22(), name, scratch.path())?;
         let loaded = succeed(Command::new("ldd").arg(&program).env("LD_LIBRARY_PATH", &runtimes[1]))?.stdout;
         ensure!(
