@@ -123,6 +123,21 @@ fn notes_leave_the_status_alone() -> Result<()> {
 }
 
 #[test]
+fn a_full_disk_loses_no_finding_and_a_lack_of_addresses_is_named() -> Result<()> {
+    let folder = build("dropped_result.c")?;
+    let lists_files = "./case > /dev/null; find $OUTBOARD_CHECK -type f";
+    let output = check(&folder, &["--json", "/dev/full", "sh", "-c", lists_files]).output()?;
+    let said = String::from_utf8(output.stderr)?;
+    assert!(said.contains("check: 1 error") && said.contains("/dev/full: No space left"), "{said}");
+    assert_eq!((output.status.code(), &*output.stdout), (Some(1), &b""[..]));
+
+    let (output, findings) = findings(&folder, &["sh", "-c", "ulimit -v 4000000; ./case"])?;
+    assert!(!output.status.success() && String::from_utf8(output.stderr)?.contains("Lift any 'ulimit -v'"));
+    assert_eq!(findings[0]["kind"], "unchecked");
+    Ok(())
+}
+
+#[test]
 fn kernels_print_and_end_the_program_as_they_do_unchecked_and_no_worker_is_left() -> Result<()> {
     let folder = build("clean_output_order.c")?;
     let endings = [

@@ -31,6 +31,10 @@ pub struct Hooks {
     pub suspect: extern "C" fn(&Access) -> Option<&'static Tally>,
     /// A memory fault. If this returns, the fault is the program's own.
     pub fault: extern "C" fn(&Access),
+    /// Finds the variable of a device's image that holds an address: its start and end.
+    pub variable_at: extern "C" fn(usize, &mut [usize; 2]) -> bool,
+    /// An access is about to reach past the end of the variable that starts at this address.
+    pub overrun: extern "C" fn(&Access, usize),
 }
 
 #[repr(C)]

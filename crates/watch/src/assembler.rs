@@ -7,6 +7,8 @@ use crate::gate::{RED_ZONE, Site, Slot, Task};
 
 pub const JUMP: &[u8] = &[0xe9];
 pub const JUMP_IF_NOT_ZERO: &[u8] = &[0x0f, 0x85];
+pub const JUMP_IF_ABOVE: &[u8] = &[0x0f, 0x87];
+pub const JUMP_UNLESS_ABOVE: &[u8] = &[0x0f, 0x86];
 /// These two go through a word at a relative address.
 pub const CALL_THROUGH: &[u8] = &[0xff, 0x15];
 const PUSH_FROM: &[u8] = &[0xff, 0x35];
@@ -128,6 +130,13 @@ impl Assembler {
 
     pub fn push_constant(&mut self, value: usize) {
         let hole = self.hole(PUSH_FROM);
+        self.constants.push((hole, value));
+    }
+
+    /// It changes the flags.
+    pub fn compare(&mut self, register: Register, value: usize) {
+        let number = register.number() as u8;
+        let hole = self.hole(&[0x48 | (number >> 3) << 2, 0x3b, (number & 7) << 3 | 5]);
         self.constants.push((hole, value));
     }
 

@@ -78,12 +78,13 @@ fn source(range: Range<usize>) -> &'static [u8] {
 
 impl Cache {
     /// Where a thread goes to run the code at `origin`. That is the code itself if it has no translation.
-    pub fn find(&mut self, origin: usize, jump: Option<usize>) -> usize {
+    pub fn find(&mut self, origin: usize, jump: Option<usize>, registers: &[usize; 16]) -> usize {
         let is_current = |found: &Translation| {
             found.source.as_deref().is_none_or(|old| old == source(origin..origin + old.len()))
         };
         if self.is_stopped
-            || !(self.translations.get(&origin).is_some_and(is_current) || self.translate(origin).is_some())
+            || !(self.translations.get(&origin).is_some_and(is_current)
+                || self.translate(origin, registers).is_some())
         {
             return origin;
         }
@@ -98,7 +99,7 @@ impl Cache {
         self.translations.get(&origin).filter(|found| found.source.is_none()).map(|found| found.entry)
     }
 
-    fn translate(&mut self, origin: usize) -> Option<()> {
+    fn translate(&mut self, origin: usize, registers: &[usize; 16]) -> Option<()> {
         let find = |regions: &[Region]| regions.iter().find(|region| region.range.contains(&origin)).cloned();
         let region = find(&self.regions).or_else(|| {
             self.regions = regions::list();
@@ -110,7 +111,7 @@ impl Cache {
         );
         code.raw(&first.load(std::sync::atomic::Ordering::Relaxed).to_le_bytes());
         code.raw(&origin.wrapping_neg().to_le_bytes());
-        let (entry, mut block) = (code.here(), Block::new(code, &region));
+        let (entry, mut block) = (code.here(), Block::new(code, &region, registers));
         let end = block.translate(origin)?;
         let Block { mut code, places, exits, .. } = block;
         for (hole, destination) in exits {

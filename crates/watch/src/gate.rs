@@ -75,6 +75,8 @@ pub enum Task {
     Access(Purpose),
     /// The registers say which bytes the instruction reaches.
     Lanes(Box<Instruction>, Purpose),
+    /// With the start of the variable that the access has left.
+    Overrun(Purpose, usize),
     BeforeSystemCall,
     AfterSystemCall,
     /// Finds the translation of the pushed address, and leaves it in that one's place.
@@ -121,10 +123,15 @@ extern "C" fn enter(frame: &mut Frame, vectors: &[u8; VECTOR_BYTES]) {
             }
         }
         Task::Lanes(ref instruction, purpose) => lanes::check(instruction, purpose, frame, vectors),
+        Task::Overrun(purpose, variable) => {
+            (crate::hooks().overrun)(&Access { address: frame.address, bytes: site.bytes, purpose }, variable)
+        }
         Task::BeforeSystemCall => system_calls::before(frame),
         Task::AfterSystemCall => system_calls::after(frame),
-        Task::Find => frame.address = cache::with(|cache| cache.find(frame.address, None)),
-        Task::Link(jump) => frame.address = cache::with(|cache| cache.find(site.origin, Some(jump))),
+        Task::Find => frame.address = cache::with(|cache| cache.find(frame.address, None, &frame.registers)),
+        Task::Link(jump) => {
+            frame.address = cache::with(|cache| cache.find(site.origin, Some(jump), &frame.registers))
+        }
     });
 }
 

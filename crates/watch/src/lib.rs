@@ -8,6 +8,7 @@
 //! So it has a heap of its own, and uses neither the loader nor Rust's thread-local storage.
 
 mod accesses;
+mod aims;
 mod assembler;
 mod block;
 mod cache;
@@ -19,6 +20,7 @@ mod operands;
 mod regions;
 mod routines;
 mod system_calls;
+mod walks;
 
 use std::sync::OnceLock;
 

@@ -29,6 +29,14 @@ pub struct Test {
     pub is_masked: bool,
 }
 
+impl Test {
+    /// `None` if the access may well reach past a variable's end, and use nothing from there.
+    pub fn bounded_purpose(&self) -> Option<Purpose> {
+        let purpose = if self.writes { Some(Purpose::Write) } else { self.read };
+        purpose.filter(|&purpose| purpose != Purpose::Pick && !self.is_masked)
+    }
+}
+
 fn is_read(access: OpAccess) -> bool {
     matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }

@@ -5,11 +5,11 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ops::Range;
 use std::sync::{LazyLock, Mutex};
 
-use outboard_shadow::watch::Purpose;
+use outboard_shadow::watch::{Access, Purpose};
 use outboard_shadow::{ARENA, FLAGGED, set_unwritten, unwritten_runs};
 
 use crate::accesses::check_range;
-use crate::{gate, hooks, keeping_errno, regions};
+use crate::{aims, gate, hooks, keeping_errno, regions};
 
 /// The end of each block of the heap, by its start.
 pub static HEAP_BLOCKS: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
@@ -47,6 +47,9 @@ extern "C" fn nothing() {}
 
 /// A kernel that ends with a jump to one of these seems to have the worker for its caller.
 fn check(caller: usize, address: usize, bytes: usize, purpose: Purpose) {
+    if let Some(variable) = aims::variable_at(address).filter(|variable| bytes > variable.end - address) {
+        (hooks().overrun)(&Access { address, bytes, purpose }, variable.start);
+    }
     if purpose == Purpose::Write || hooks().is_worker || !regions::is_outboard(caller) {
         check_range(address, bytes, purpose);
     }

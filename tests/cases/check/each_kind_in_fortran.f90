@@ -1,14 +1,15 @@
 ! Each kind of bug in Fortran, beside a run that has none.
 ! RUN: clean
-! RUN: unwritten FAILS: uninitialized.*'field.*each_kind_in_fortran\.f90:\d+
+! RUN: unwritten FAILS: fortran\.f90:44: a kernel reads uninitialized.*'field.*mapped at each_kind_in_fortran\.f90:44
 ! RUN: stale FAILS: kernel reads a stale copy of 'field
 ! RUN: dropped FAILS: host reads its stale copy of 'field
 ! RUN: past FAILS: out of bounds, just past the end of 'field.*\(first:last\)
 ! RUN: module FAILS: stale copy of the global 'gravity'
+! RUN: global FAILS: out of bounds, just past the end of the global 'tides'
 ! RUN: unmapped FAILS: never mapped
 module planet
-  real(8) :: gravity = 9.81d0
-  !$omp declare target(gravity)
+  real(8) :: gravity = 9.81d0, tides(8)
+  !$omp declare target(gravity, tides)
 end module
 
 program each_kind
@@ -63,6 +64,12 @@ program each_kind
     gravity = 1.62d0
     !$omp target map(from: total)
     total = gravity
+    !$omp end target
+  case ('global')
+    !$omp target
+    do i = 1, size(field) - n + 9
+      tides(i) = i
+    end do
     !$omp end target
   case ('unmapped')
     allocate(sounding%cells(n), source=1d0)

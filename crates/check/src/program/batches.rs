@@ -4,7 +4,7 @@ use outboard_device::{Batch, Device, Op, Result, Route};
 use outboard_shadow::COMMON;
 use serde_bytes::ByteBuf;
 
-use super::ledger::{Origin, Records};
+use super::ledger::Origin;
 use super::link::Link;
 use super::{checker, observer};
 use crate::copies::{FETCHED_UNWRITTEN, for_each_copy};
@@ -15,13 +15,13 @@ use crate::team;
 const LONGEST_PUT: usize = 64 << 10;
 
 /// Whether the operation cannot fault, and the host cannot see it, so that nothing need wait for it.
-fn can_be_told(records: &Records, op: &Op) -> bool {
+fn can_be_told(device: usize, op: &Op) -> bool {
     let Op::Copy { route: Route::HostToDevice, to, bytes: bytes @ 1..=LONGEST_PUT, .. } = *op else {
         return matches!(op, Op::Signal(_))
             || matches!(op, Op::Write { to, .. } if !COMMON.contains(&(*to as usize)));
     };
     let range = to as usize..(to as usize).saturating_add(bytes);
-    records.find(&range).is_some_and(|data| {
+    checker().hold().records(device).find(&range).is_some_and(|data| {
         let is_live = data.released.is_none() && data.origin != Origin::Associated;
         is_live
             && data.device.start <= range.start
@@ -48,10 +48,7 @@ unsafe fn tell(link: &Link, op: &Op) {
 /// # Safety
 /// The host's side of every copy is valid.
 pub unsafe fn run(device: usize, link: &Link, batch: &Batch) -> Result<()> {
-    let is_told = || {
-        let mut ledger = checker().hold();
-        batch.ops.iter().all(|op| can_be_told(ledger.records(device), op))
-    };
+    let is_told = || batch.ops.iter().all(|op| can_be_told(device, op));
     // SAFETY: passed on from the caller.
     let measured = unsafe {
         if batch.ops.iter().any(|op| matches!(op, Op::Launch)) {
@@ -70,14 +67,17 @@ pub unsafe fn run(device: usize, link: &Link, batch: &Batch) -> Result<()> {
             link.device.run_measured(batch)?
         }
     };
-    let (mut ledger, mut outcome) = (checker().hold(), Ok(()));
+    let (mut held, mut outcome) = (None, Ok(()));
     for op in &batch.ops {
-        for_each_copy(batch, op, |route, to, from| match route {
-            Route::HostToDevice => ledger.copied_in(device, to, from),
-            Route::DeviceToHost if outcome.is_ok() => {
-                outcome = ledger.copied_out(device, to, from, measured.grid == FETCHED_UNWRITTEN)
+        for_each_copy(batch, op, |route, to, from| {
+            let ledger = held.get_or_insert_with(|| checker().hold());
+            match route {
+                Route::HostToDevice => ledger.copied_in(device, to, from),
+                Route::DeviceToHost if outcome.is_ok() => {
+                    outcome = ledger.copied_out(device, to, from, measured.grid == FETCHED_UNWRITTEN)
+                }
+                _ => {}
             }
-            _ => {}
         });
     }
     outcome

@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use outboard_device::cpu::CpuBackend;
@@ -117,8 +117,14 @@ impl Checked {
     fn running<T>(&self, work: impl FnOnce(&Link) -> Result<T>) -> Result<T> {
         self.on_worker(|link| {
             let outcome = work(link)?;
+            let collections = link.collections.load(SeqCst);
             link.pass_on_output();
-            self.checker.hold().collect(self.index).map(|()| outcome)
+            // A thread that has asked since then has got this work's news too.
+            let (mut ledger, next) = (self.checker.hold(), collections + 1);
+            if link.collections.compare_exchange(collections, next, SeqCst, SeqCst).is_ok() {
+                ledger.collect(self.index)?;
+            }
+            Ok(outcome)
         })
     }
 }

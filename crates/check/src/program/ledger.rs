@@ -26,6 +26,8 @@ use crate::stack::{Locator, near};
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Site {
     pub location: Option<Location>,
+    /// It is known even where the file is not.
+    pub line: Option<u32>,
     /// The address to which the call returns.
     pub caller: usize,
     pub routine: Option<&'static str>,
@@ -198,7 +200,13 @@ impl Ledger {
 
     pub fn place(&mut self, site: &Site) -> Option<Place> {
         let Some(Location { file, line, .. }) = &site.location else {
-            return self.locator.place(site.caller.checked_sub(1)?);
+            let place = self.locator.place(site.caller.checked_sub(1)?)?;
+            let line = site.line.filter(|_| place.file.is_some());
+            return Some(line.map_or(place.clone(), |line| Place {
+                line: Some(line),
+                is_nearby: false,
+                ..place
+            }));
         };
         Some(Place { file: Some(near(file.clone())), line: Some(*line), ..Place::default() })
     }

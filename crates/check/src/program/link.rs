@@ -30,6 +30,8 @@ pub struct Link {
     /// For each small size, how many blocks have had it, and those that are ready.
     stocks: Mutex<BTreeMap<usize, (usize, Vec<usize>)>>,
     kernels_in_flight: AtomicUsize,
+    /// How many times the news have been asked for.
+    pub collections: AtomicUsize,
 }
 
 /// Gives what has been added to the file, and frees the memory of that.
@@ -87,12 +89,13 @@ impl Link {
                 failed(io::Error::other(format!("{error}\n{}", String::from_utf8_lossy(&said).trim())))
             })?;
         connection.ask_extension(encode(&Question::Share(common)))?;
-        let (stocks, kernels_in_flight) = Default::default();
+        let (stocks, kernels_in_flight, collections) = Default::default();
         Ok(Self {
             device: connection.devices()?.remove(0),
             files: Mutex::new(files),
             stocks,
             kernels_in_flight,
+            collections,
         })
     }
 

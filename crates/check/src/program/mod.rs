@@ -23,14 +23,27 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use outboard_device::Backend;
 use outboard_device::cpu::CpuBackend;
-use outboard_shadow::watch::{Hooks, Watch};
+use outboard_shadow::watch::{Access, Hooks, Watch};
 use outboard_symbols::FindFile;
 
 use crate::folder::Folder;
 use ledger::Ledger;
 
 static CHECKER: OnceLock<Checker> = OnceLock::new();
-static HOOKS: Hooks = Hooks { is_worker: false, suspect: reads::suspect, fault: reads::fault };
+static HOOKS: Hooks = Hooks {
+    is_worker: false,
+    suspect: reads::suspect,
+    fault: reads::fault,
+    variable_at: no_variable,
+    overrun: no_overrun,
+};
+
+/// The host's own accesses are not the checker's to bound.
+extern "C" fn no_variable(_: usize, _: &mut [usize; 2]) -> bool {
+    false
+}
+
+extern "C" fn no_overrun(_: &Access, _: usize) {}
 
 thread_local!(static HOLDS_LEDGER: Cell<bool> = const { Cell::new(false) });
 

@@ -38,7 +38,8 @@ impl Observer for Checker {
         (if activity.device.is_some() { self.watch.leave } else { self.watch.follow })();
         let Some(mut ledger) = self.ledger() else { return };
         let routine = if let Kind::Routine(name) = activity.kind { Some(name) } else { None };
-        let site = Arc::new(Site { location: activity.source.location(), caller: activity.caller, routine });
+        let (location, line) = (activity.source.location(), activity.source.line());
+        let site = Arc::new(Site { location, line, caller: activity.caller, routine });
         for item in clauses.items.iter().chain(clauses.sections.iter().map(|section| &section.extent)) {
             ledger.require_inside(activity, &site, item);
         }

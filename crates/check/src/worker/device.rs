@@ -10,21 +10,23 @@ use outboard_device::{
 };
 use outboard_shadow::{ARENA, GUARD, disarm, rearm, set_unwritten, unwritten_runs};
 
-use super::{faults, state, watched};
+use super::{faults, globals, state, watched};
 use crate::copies::{FETCHED_UNWRITTEN, for_each_copy, moved};
 use crate::talk::Action;
 
 pub struct Guarded(pub Box<dyn Device>);
 
-/// Ends the worker unless the range is within a block. Outside the arena, a bad address faults by itself.
+/// Ends the worker unless the range is within a block or a variable. Elsewhere, a bad address faults by itself.
 fn require_inside(range: Range<usize>, action: Action) {
     if ARENA.contains(&range.start) {
         let end = state().arena.holding(range.start).map_or(range.start, |block| block.range.end);
         if let Some(outside) =
             GUARD.find(range.start..range.end.min(end), true).or((range.end > end).then_some(end))
         {
-            faults::end_with(outside, action);
+            faults::end_with(outside, action, None);
         }
+    } else if let Some(variable) = globals::holding(range.start).filter(|variable| range.end > variable.end) {
+        faults::end_with(variable.end, action, Some(variable));
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use outboard_shadow::watch::{Access, Purpose, Tally};
 use outboard_shadow::{ARENA, GUARD, JUDGED, PAGE, is_partly_valid, overlap, suspect_runs};
 
-use super::{State, state};
+use super::{State, globals, state};
 use crate::talk::{Action, Cause, Fault, encode};
 
 /// The faults in memory that is still in use, by their block or variable, cause and kernel.
@@ -76,10 +76,7 @@ pub extern "C" fn suspect(access: &Access) -> Option<&'static Tally> {
     let mut state = state();
     let fault = state.fault(cause, action(access), address);
     let (home, alike) = match fault.block.clone() {
-        None => state
-            .globals
-            .get_key_value(&address)
-            .map_or((address, 0..0), |(global, _)| (global.start, global.clone())),
+        None => globals::holding(address).map_or((address, 0..0), |global| (global.start, global)),
         Some(block) if cause != Cause::Outside => (block.start, block),
         Some(block) if address < block.start => (block.start, block.start - 2 * PAGE..block.start),
         Some(block) => (block.start, address.min(block.end)..block.end + 2 * PAGE),
@@ -96,14 +93,21 @@ pub extern "C" fn suspect(access: &Access) -> Option<&'static Tally> {
 }
 
 pub extern "C" fn fatal(access: &Access) {
-    end_with(access.address, action(access))
+    end_with(access.address, action(access), None)
 }
 
-/// Leaves the faults where the program looks once this process has gone.
-pub fn end_with(address: usize, action: Action) -> ! {
+pub extern "C" fn overrun(access: &Access, variable: usize) {
+    if let Some(variable) = globals::holding(variable) {
+        end_with(access.address.max(variable.end), action(access), Some(variable))
+    }
+}
+
+/// Leaves the faults where the program looks once this process has gone. `variable` is the one of an image
+/// that the access has left.
+pub fn end_with(address: usize, action: Action, variable: Option<Range<usize>>) -> ! {
     let mut state = state();
-    let mut faults = state.faults.news();
-    faults.push((state.fault(Cause::Outside, action, address), 1));
+    let (mut faults, fault) = (state.faults.news(), state.fault(Cause::Outside, action, address));
+    faults.push((Fault { block: variable.or(fault.block), ..fault }, 1));
     let _ = state.last_faults.write_all(&encode(&faults));
     crate::process::end(1)
 }

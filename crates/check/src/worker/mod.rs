@@ -3,6 +3,7 @@
 mod arena;
 mod device;
 mod faults;
+mod globals;
 mod validity;
 
 use std::collections::BTreeSet;
@@ -20,7 +21,6 @@ use outboard_device::{Backend, Batch, Device, DeviceError, Op, Result, Route};
 use outboard_shadow::watch::{Hooks, Watch};
 use outboard_shadow::{ARMED, FLAGGED, PAGE, rearm, set_unwritten, unwritten_runs, written};
 use outboard_worker::Socket;
-use rangemap::RangeMap;
 
 use crate::folder::Folder;
 use crate::stack::Locator;
@@ -32,12 +32,16 @@ const STOCK: usize = 32;
 
 static STATE: OnceLock<Mutex<State>> = OnceLock::new();
 static WATCH: OnceLock<&Watch> = OnceLock::new();
-static HOOKS: Hooks = Hooks { is_worker: true, suspect: faults::suspect, fault: faults::fatal };
+static HOOKS: Hooks = Hooks {
+    is_worker: true,
+    suspect: faults::suspect,
+    fault: faults::fatal,
+    variable_at: globals::variable_at,
+    overrun: faults::overrun,
+};
 
 struct State {
     arena: arena::Arena,
-    /// The start of each of the images' variables.
-    globals: RangeMap<usize, usize>,
     /// The addresses of the pointers that the runtime has attached.
     attached: BTreeSet<usize>,
     /// The entry points of the kernels that are running.
@@ -67,7 +71,6 @@ pub fn serve(folder: &Folder, greeting: Greeting, socket: UnixStream) -> io::Res
     let Greeting { device, devices, thread_limit, .. } = greeting;
     let state = State {
         arena: arena::Arena::new(device, devices),
-        globals: RangeMap::new(),
         attached: BTreeSet::new(),
         running: Vec::new(),
         faults: faults::Faults::default(),
@@ -115,11 +118,12 @@ fn answer(device: &dyn Device, question: &[u8]) -> Result<Vec<u8>> {
         }
         Question::TrackNew(range) => state().arena.narrow(range),
         Question::TrackGlobal(range) => {
-            state().globals.insert(range.clone(), range.start);
+            globals::add(range.clone());
             rearm(range);
         }
         Question::ForgetGlobal(range) => {
             [FLAGGED, ARMED].into_iter().for_each(|plane| plane.fill(range.clone(), false));
+            globals::remove(range.clone());
             state().forget(range);
         }
         Question::HostWrote(runs) => {

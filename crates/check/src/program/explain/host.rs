@@ -53,7 +53,11 @@ pub fn marked_read(
 }
 
 fn copy_back(data: &Data) -> String {
-    match data.released.as_ref().is_some_and(|released| released.location == data.made.location) {
+    match data
+        .released
+        .as_ref()
+        .is_some_and(|released| (&released.location, released.line) == (&data.made.location, data.made.line))
+    {
         true => {
             format!("Use 'map(tofrom: {0})', or 'map(from: {0})' if the kernel only writes it.", data.item())
         }

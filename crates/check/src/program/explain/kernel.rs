@@ -28,7 +28,10 @@ impl Ledger {
         let launch = fault.kernel.and_then(|kernel| records.launches.get(&kernel).cloned());
         let current: Arc<Current> = launch.or_else(observer::current).unwrap_or_default();
         let byte = fault.address..fault.address + 1;
-        let data = records.find(&byte).or_else(|| records.find(fault.block.as_ref()?)).cloned();
+        // Past the end of one variable of an image is the next.
+        let variable = fault.block.as_ref().filter(|block| !ARENA.contains(&block.start));
+        let data =
+            records.find(variable.unwrap_or(&byte)).or_else(|| records.find(fault.block.as_ref()?)).cloned();
         let verb = match fault.action {
             Action::Read => "reads",
             Action::Write => "writes",

@@ -1,5 +1,7 @@
 //! Translates one basic block.
 
+mod overruns;
+
 use iced_x86::{
     Code, ConditionCode, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
     Register, UsedMemory,
@@ -7,6 +9,7 @@ use iced_x86::{
 use outboard_shadow::watch::Purpose;
 use outboard_shadow::{ARMED, FLAGGED};
 
+use crate::aims::Aims;
 use crate::assembler::{Assembler, CALL_THROUGH, Hole, JUMP};
 use crate::gate::{self, Site, Slot, Task};
 use crate::operands::{ARITHMETIC_FLAGS, Decoded, Test, live_before};
@@ -31,6 +34,10 @@ pub struct Block<'a> {
     pub exits: Vec<(Hole, usize)>,
     borrowed: Option<Register>,
     detours: Vec<Detour>,
+    /// `None` for code that is no kernel's.
+    aims: Option<Aims>,
+    /// As they were when the block was first entered.
+    registers: &'a [usize; 16],
 }
 
 /// What happens, out of line, if a test finds a bit.
@@ -91,8 +98,19 @@ fn live_after(region: &Region, instruction: &Instruction, steps: usize) -> u32 {
 }
 
 impl<'a> Block<'a> {
-    pub fn new(code: Assembler, region: &'a Region) -> Self {
-        Self { code, region, places: Vec::new(), exits: Vec::new(), borrowed: None, detours: Vec::new() }
+    pub fn new(code: Assembler, region: &'a Region, registers: &'a [usize; 16]) -> Self {
+        let aims =
+            (crate::hooks().is_worker && region.has_watched_reads()).then(|| Aims::at_entry(registers));
+        Self {
+            code,
+            region,
+            places: Vec::new(),
+            exits: Vec::new(),
+            borrowed: None,
+            detours: Vec::new(),
+            aims,
+            registers,
+        }
     }
 
     /// Gives the end of the program's block, or `None` if its first instruction cannot be translated.
@@ -107,7 +125,7 @@ impl<'a> Block<'a> {
             self.code.raw(&[0xc3]);
             return Some(start);
         }
-        let block = self.read(start);
+        let (block, entry) = (self.read(start), self.code.here());
         let last = &block.last()?.instruction;
         let mut live = live_after(self.region, last, 2 * LOOKAHEAD);
         let mut are_flags_live = vec![false; block.len()];
@@ -123,6 +141,7 @@ impl<'a> Block<'a> {
             decoded
                 .tests(&block[index + 1..])
                 .for_each(|test| self.test(test, &block[index..], are_flags_live[index]));
+            self.aims.iter_mut().for_each(|aims| aims.pass(decoded));
             match decoded.instruction.flow_control() {
                 FlowControl::Next => self.copy(&block[index..]),
                 _ => self.transfer(&block),
@@ -132,6 +151,7 @@ impl<'a> Block<'a> {
             self.give_back();
             self.exit(JUMP, last.next_ip());
         }
+        self.test_walks(&block, entry, are_flags_live[0]);
         self.write_detours();
         Some(last.next_ip() as usize)
     }
@@ -195,6 +215,11 @@ impl<'a> Block<'a> {
             self.code.save_flags();
         }
         self.code.load_address(register, &memory);
+        if let Some((aims, purpose)) = self.aims.as_ref().zip(test.bounded_purpose())
+            && let Some(aim) = aims.of(&memory)
+        {
+            self.test_aim(aim, register, bytes, origin, purpose);
+        }
         let entries = self.code.test_plane(register, bytes, if write.is_some() { ARMED } else { FLAGGED });
         self.detours.push(Detour {
             entries,
