@@ -53,11 +53,13 @@ pub struct Arguments {
 }
 
 fn fraction(text: &str) -> Result<f64, &'static str> {
+    // Fortran writes 1d-12.
     text.trim()
+        .replace(['d', 'D'], "e")
         .parse()
         .ok()
         .filter(|number| (0.0..1.0).contains(number))
-        .ok_or("it must be from 0 to below 1")
+        .ok_or("it must be a number from 0 to below 1, such as 0.001 or 1e-12")
 }
 
 /// A reader that has gone, as `head` does, changes no verdict.

@@ -101,6 +101,31 @@ fn the_status_is_the_program_s_and_even_a_crash_has_a_report() {
 }
 
 #[test]
+fn a_full_disk_or_a_lack_of_memory_is_named_and_an_earlier_report_is_kept() {
+    let folder = built("crates/cli/tests/programs/traced.c", "p.c", &["-g"]);
+    let (status, said) =
+        profile(&folder, &["--json", "r.json", "sh", "-c", "ulimit -f 2000; ./p plain 100000"]);
+    assert!(
+        status == Some(0) && said.contains("the profile ends here") && said.contains("only a part"),
+        "{said}"
+    );
+    let earlier = report(&folder);
+    assert!(earlier["is_complete"] == false && earlier["time"]["kernels"]["count"].as_u64() > Some(100));
+
+    let (status, said) = profile(&folder, &["--json", "/dev/full", "--html", "r.html", "./p", "plain"]);
+    assert!(status == Some(1) && said.contains("cannot write /dev/full: No space left"), "{said}");
+    assert!(folder.path().join("r.html").exists());
+
+    // The program leaves a long trace, and the command 4 MiB more than it has.
+    let script = r#"yes '{"cat":"routine","name":"r","args":{"device":0},"pid":1,"tid":1,"ts":1.000,"ph":"X"}' |
+        head -n 300000 > $OUTBOARD_PROFILE/long.json
+        prlimit --pid $PPID --as=$(( $(cut -d ' ' -f 1 /proc/$PPID/statm) * 4096 + (4 << 20) ))"#;
+    let (status, said) = profile(&folder, &["--json", "r.json", "sh", "-c", script]);
+    assert!(status == Some(1) && said.contains("cannot read the trace: out of memory"), "{said}");
+    assert_eq!(report(&folder), earlier);
+}
+
+#[test]
 fn processes_add_up_and_a_program_without_names_still_has_findings() {
     let folder = built("tests/cases/waste/state_bounced.c", "p.c", &[]);
     let (_, said) =

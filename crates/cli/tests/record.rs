@@ -111,7 +111,7 @@ fn another_geometry_is_timed_and_checked() {
         let other = "outboard replay saved --teams 3 --threads 1";
         desk.expect(&format!("{other} -k advance"), 0, &["with 3 x 1 threads: verified"]);
         desk.expect(&format!("{other} -k reduce"), 1, &["'total' differs at byte 0 of 8: as a double"]);
-        desk.expect(&format!("{other} -k reduce --tolerance 1e-13"), 0, &["within the tolerance"]);
+        desk.expect(&format!("{other} -k Reduce --tolerance 1D-13"), 0, &["within the tolerance"]);
         let difference = "'teams' differs at byte 0 of 4: as an int, 1 was recorded and 3 replayed";
         desk.expect(&format!("{other} -k count --tolerance 0.9"), 1, &[difference, "0 of 1 verified"]);
 
@@ -186,6 +186,23 @@ fn a_failed_recording_fails_and_overwrites_nothing() {
         assert!(line.contains("sh -c") || !desk.0.path().join("new").exists(), "{line}");
     }
     assert!(fs::read(desk.file("kept ")).unwrap() == kept);
+}
+
+#[test]
+fn a_device_that_is_too_small_gives_one_error() {
+    let (desk, small) = (Desk::steps(&gpu()), "FAKE_CUDA_MEMORY=6M");
+    desk.expect("outboard record -o saved ./program noise", 0, &[]);
+    desk.expect(
+        &format!("{small} outboard replay saved"),
+        1,
+        &["noise:50: FAILED: the recording needs", "1 of 2 verified"],
+    );
+    desk.expect(
+        &format!("{small} outboard record -o part ./program noise"),
+        134,
+        &["out of memory", "advance:15"],
+    );
+    desk.expect("outboard replay part", 0, &["1 of 1 verified"]);
 }
 
 #[test]

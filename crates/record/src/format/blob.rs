@@ -2,19 +2,22 @@
 
 use std::arch::x86_64::{__m128i, _mm_unpackhi_epi8, _mm_unpacklo_epi8};
 use std::mem::transmute;
+use std::ops::Range;
 
 use lz4_flex::block::{compress_into, decompress_into, get_maximum_output_size};
 
 pub const HEAD_BYTES: usize = 25;
 /// LZ4 cannot shrink anything further.
 const GREATEST_RATIO: usize = 255;
-const SAMPLE: usize = 4 << 10;
+const SAMPLE: usize = 8 << 10;
 
 const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
-/// LZ4 of the first byte of every 8-byte word, then of every second byte, and so on. In an array of
-/// numbers most of those planes are either smooth or noise, and LZ4 is quick with both.
-const LZ4_OF_PLANES: u8 = 2;
+/// The first byte of every 8-byte word is a plane, then every second byte, and so on. In an array of numbers
+/// some planes are smooth, which LZ4 packs quickly. The others stay plain.
+const PLANES: u8 = 2;
+/// How much of a plane shows whether it is smooth.
+const PLANE_SAMPLE: usize = 2 << 10;
 
 pub fn checksum(contents: &[u8]) -> u128 {
     twox_hash::XxHash3_128::oneshot(contents)
@@ -64,26 +67,60 @@ fn regroup<const TO_PLANES: bool>(from: &[u8], to: &mut [u8]) {
     }
 }
 
+/// The eight planes, and then what is left after the last 128 bytes.
+fn planes(bytes: usize) -> impl Iterator<Item = Range<usize>> {
+    let plane = bytes / 128 * 16;
+    (0..8).map(move |index| index * plane..(index + 1) * plane).chain(std::iter::once(8 * plane..bytes))
+}
+
+/// Gives the size, which may be greater than that of the contents.
+fn lz4(contents: &[u8], to: &mut Vec<u8>, at: usize) -> usize {
+    let to = &mut room(to, at + get_maximum_output_size(contents.len()))[at..];
+    compress_into(contents, to).expect("there is room for any outcome")
+}
+
+/// `packed` is the size and the body of each plane.
+fn unpack_planes(mut packed: &[u8], to: &mut [u8]) -> Option<()> {
+    for plane in planes(to.len()) {
+        let (stored, rest) = packed.split_first_chunk()?;
+        let (body, to) = (rest.get(..u32::from_le_bytes(*stored) as usize)?, &mut to[plane]);
+        packed = &rest[body.len()..];
+        if body.len() == to.len() {
+            to.copy_from_slice(body);
+        } else if decompress_into(body, to).ok()? != to.len() {
+            return None;
+        }
+    }
+    Some(())
+}
+
 impl Buffers {
     fn compress(&mut self, codec: u8, contents: &[u8]) -> usize {
-        let mut contents = contents;
-        if codec == LZ4_OF_PLANES {
-            regroup::<true>(contents, room(&mut self.planes, contents.len()));
-            contents = &self.planes[..contents.len()];
+        let Self { planes: regrouped, packed } = self;
+        if codec == LZ4 {
+            return lz4(contents, packed, 0);
         }
-        compress_into(contents, room(&mut self.packed, get_maximum_output_size(contents.len())))
-            .expect("there is room for any outcome")
+        regroup::<true>(contents, room(regrouped, contents.len()));
+        planes(contents.len()).fold(0, |start, plane| {
+            let (plane, at) = (&regrouped[plane], start + size_of::<u32>());
+            let sample = &plane[..plane.len().min(PLANE_SAMPLE)];
+            let is_smooth = 3 * lz4(sample, packed, at) <= sample.len();
+            let stored = is_smooth.then(|| lz4(plane, packed, at)).filter(|&stored| stored < plane.len());
+            let stored = stored.unwrap_or_else(|| {
+                room(packed, at + plane.len())[at..].copy_from_slice(plane);
+                plane.len()
+            });
+            packed[start..at].copy_from_slice(&(stored as u32).to_le_bytes());
+            at + stored
+        })
     }
 
     /// Gives a blob's head and body. `contents` is shorter than 4 GiB.
     pub fn pack<'a>(&'a mut self, contents: &'a [u8], checksum: u128) -> (Vec<u8>, &'a [u8]) {
         let start = contents.len().saturating_sub(SAMPLE) / 128 * 64;
         let sample = &contents[start..contents.len().min(start + SAMPLE)];
-        let (sampled, codec) = [LZ4, LZ4_OF_PLANES]
-            .map(|codec| (self.compress(codec, sample), codec))
-            .into_iter()
-            .min()
-            .expect("two");
+        let (sampled, codec) =
+            [LZ4, PLANES].map(|codec| (self.compress(codec, sample), codec)).into_iter().min().expect("two");
         // Saving less than a quarter takes longer than writing it.
         let stored = (sampled * 4 <= sample.len() * 3).then(|| self.compress(codec, contents));
         let (codec, body) = match stored.filter(|&stored| stored < contents.len()) {
@@ -100,12 +137,10 @@ impl Buffers {
             return false;
         }
         contents.resize(head.bytes, 0);
-        let decompress =
-            |to: &mut [u8]| decompress_into(&self.packed, to).is_ok_and(|bytes| bytes == head.bytes);
         match head.codec {
             PLAIN if head.stored == head.bytes => std::mem::swap(contents, &mut self.packed),
-            LZ4 if decompress(contents) => {}
-            LZ4_OF_PLANES if decompress(room(&mut self.planes, head.bytes)) => {
+            LZ4 if decompress_into(&self.packed, contents).is_ok_and(|bytes| bytes == head.bytes) => {}
+            PLANES if unpack_planes(&self.packed, room(&mut self.planes, head.bytes)).is_some() => {
                 regroup::<false>(&self.planes[..head.bytes], contents)
             }
             _ => return false,

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::Mutex;
+use std::sync::{Mutex, RwLock};
 
 use super::blob::{self, Buffers};
 use super::*;
@@ -13,6 +13,8 @@ use super::*;
 pub struct Writer {
     file: File,
     blobs: Mutex<Blobs>,
+    /// Shared by the threads whose blob has a place, but is not yet written.
+    writing: RwLock<()>,
     last_entry: Mutex<Blob>,
 }
 
@@ -26,12 +28,12 @@ impl Writer {
     pub fn new(file: File) -> io::Result<Self> {
         file.write_all_at(&header(VERSION, 0), 0)?;
         let blobs = Mutex::new(Blobs { by_checksum: HashMap::new(), end: HEADER_BYTES as u64 });
-        Ok(Self { file, blobs, last_entry: Mutex::new(0) })
+        Ok(Self { file, blobs, writing: RwLock::default(), last_entry: Mutex::new(0) })
     }
 
     /// Leaves the file empty, and keeps other threads from writing for good.
     pub fn discard(&self) -> io::Result<()> {
-        std::mem::forget(self.blobs.lock());
+        std::mem::forget(self.writing.write());
         self.file.set_len(0)
     }
 
@@ -48,16 +50,16 @@ impl Writer {
             return Ok(equal);
         }
         let (head, body) = buffers.pack(contents, checksum);
-        // The lock covers the writes too, so that no entry can name a blob that is still on its way.
-        let Blobs { by_checksum, end } = &mut *self.blobs.lock().unwrap();
-        match by_checksum.entry(checksum) {
-            Occupied(equal) => Ok(*equal.get()),
-            Vacant(slot) => {
-                self.file.write_all_at(&head, *end)?;
-                self.file.write_all_at(body, *end + head.len() as u64)?;
-                Ok(*slot.insert(std::mem::replace(end, *end + (head.len() + body.len()) as u64)))
+        let _writing = self.writing.read().unwrap();
+        let blob = {
+            let Blobs { by_checksum, end } = &mut *self.blobs.lock().unwrap();
+            match by_checksum.entry(checksum) {
+                Occupied(equal) => return Ok(*equal.get()),
+                Vacant(slot) => *slot.insert(std::mem::replace(end, *end + (head.len() + body.len()) as u64)),
             }
-        }
+        };
+        self.file.write_all_at(body, blob + head.len() as u64)?;
+        self.file.write_all_at(&head, blob).map(|()| blob)
     }
 
     /// Stores blocks, of which `fetch` gets each piece.
@@ -87,6 +89,8 @@ impl Writer {
         let details = self.put(&serde_json::to_vec(details)?)?;
         let mut last = self.last_entry.lock().unwrap();
         *last = self.put(&serde_json::to_vec(&Entry { previous: *last, record, details })?)?;
+        // It may name an equal blob of another thread.
+        let _none_writing = self.writing.write().unwrap();
         self.file.write_all_at(&header(VERSION, *last), 0)?;
         Ok(*last)
     }

@@ -45,7 +45,7 @@ impl RecordingDevice {
     unsafe fn capture(&self, watched: &Watched, batch: &Batch) -> Result<Measured> {
         let (recorder, title) = (self.recorder, outboard_symbols::kernel_title(&watched.name));
         let runtime = (recorder.runtime)();
-        if runtime.requires_unified_memory() {
+        if runtime.has_unified_memory() {
             recorder
                 .fail("the program requires unified_shared_memory, so its kernels may use any of its memory");
         }

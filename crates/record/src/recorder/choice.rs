@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use outboard_device::{Kernel, Module};
-use regex_lite::Regex;
+use regex_lite::{Regex, RegexBuilder};
 
 use super::gate;
 
@@ -19,7 +19,8 @@ impl std::str::FromStr for Pattern {
     type Err = regex_lite::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Regex::new(text.trim()).map(Self)
+        // flang writes names in lower case, whatever the source does.
+        RegexBuilder::new(text.trim()).case_insensitive(true).build().map(Self)
     }
 }
 
