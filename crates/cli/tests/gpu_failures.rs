@@ -147,7 +147,8 @@ impl Driver {
         // A device's destructors run when the status is settled.
         let at_exit = run.said.matches("outboard: error: at exit").count().min(1);
         // An allocating routine's null needs no more words.
-        let is_null = failure == Failure::MemoryStaysFull && errors == 0 && run.status.code() == Some(2);
+        let is_null =
+            failure == Failure::MemoryStaysFull && errors == at_exit && run.status.code() == Some(2);
         ensure!(
             is_null || errors == refusals + usize::from(has_aborted) + at_exit,
             "it has {errors} messages"

@@ -34,7 +34,8 @@ macro_rules! functions {
                     $name: *unsafe { library.get(stringify!($name).as_bytes()) }.map_err(|_| lacks(stringify!($name)))?,
                 )*};
                 library.into_raw();
-                Ok(Box::leak(Box::new(driver)))
+                static DRIVER: std::sync::OnceLock<Driver> = std::sync::OnceLock::new();
+                Ok(DRIVER.get_or_init(|| driver))
             }
         }
     };

@@ -64,6 +64,7 @@ impl Mail {
         }
         // SAFETY: the memory is kept for as long as the image's kernels can run.
         let mailbox = unsafe { &*(self.address as *const Mailbox) };
+        let mut last = Vec::new();
         loop {
             let start = mailbox.taken.load(Relaxed);
             let header = mailbox.word(start).load(Acquire);
@@ -73,7 +74,12 @@ impl Mail {
             }
             let words: Vec<u64> = (start..end).map(|at| mailbox.word(at).swap(0, Relaxed)).collect();
             mailbox.taken.store(end, Release);
-            self.print(header >> 32, &render(&words[1..]).unwrap_or_default());
+            let (kind, text) = (header >> 32, render(&words[1..]).unwrap_or_default());
+            // Thousands of threads may fail alike.
+            if kind == Kind::Output as u64 || text != last {
+                self.print(kind, &text);
+            }
+            last = text;
         }
         if mailbox.overflowed.load(Relaxed) != 0 {
             mailbox.overflowed.store(0, Relaxed);
@@ -90,11 +96,7 @@ impl Mail {
             unsafe { libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout) };
         } else {
             let level = if kind == Kind::Error as u64 { "error" } else { "warning" };
-            report::print(&format!(
-                "outboard: {level}: device {}: {}\n",
-                self.device,
-                String::from_utf8_lossy(text)
-            ));
+            report::message(level, format_args!("device {}: {}", self.device, String::from_utf8_lossy(text)));
         }
     }
 }

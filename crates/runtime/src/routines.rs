@@ -174,13 +174,16 @@ impl Runtime {
                 "a kernel is still running\nWait for all target regions before a hard pause.",
             ));
         }
-        self.libraries().iter().rev().try_for_each(|library| self.unload(context, library))?;
+        // An image goes even if its destructors fail, so the rest must go too.
+        let libraries = self.libraries();
+        let outcome =
+            libraries.iter().rev().map(|library| self.unload(context, library)).fold(Ok(()), Result::and);
         context.loaded_epoch.store(0, Ordering::Release);
         context.resets.fetch_add(1, Ordering::Relaxed);
         let memory = &mut *context.memory();
         memory.table.forget(0..usize::MAX, &mut memory.pools[MemoryKind::Device as usize]);
         memory.reclaim(true);
-        Ok(())
+        outcome
     }
 }
 

@@ -53,7 +53,7 @@ fn each_reason_for_having_no_gpu_has_its_message() {
         (&**REGIONS, ("FAKE_HSA_PROCESSOR", "gfx942"), "an image for AMD gfx90a GPUs"),
         (&**REGIONS, ("FAKE_HSA_MEMORY", "32K"), "out of memory"),
         (&**REGIONS, ("FAKE_HSA_BAD_COPY", "9"), "a copy failed on the GPU"),
-        (&*old, ("HSA_XNACK", "0"), "version 4; build it with -mcode-object-version=5 or 6"),
+        (&*old, ("HSA_XNACK", "0"), "version 4\n  Build it with -mcode-object-version=5 or 6"),
         (&*paging, ("HSA_XNACK", "0"), "found Simulated GPU gfx90a (gfx90a:sramecc+:xnack-)"),
         (&*shared, ("HSA_XNACK", "0"), "unified shared memory only with HSA_XNACK=1"),
     ] {

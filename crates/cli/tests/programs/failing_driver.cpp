@@ -138,5 +138,10 @@ int main(int, char **words) {
   if (is("routines")) routines();
   if (is("deferred")) deferred();
   if (is("interop")) interop();
-  UNTIL(!omp_pause_resource_all(omp_pause_hard));
+  for (int device = 1; device >= 0; device--) {
+    if (!omp_pause_resource(omp_pause_hard, device)) continue;
+    puts("refused");
+    if (device == 0) first_region();
+    UNTIL(!omp_pause_resource(omp_pause_hard, device));
+  }
 }

@@ -71,7 +71,7 @@ impl Device for CudaDevice {
             && needs_cuda as c_int * 1000 > self.driver_version
         {
             return Err(DeviceError::Failed(format!(
-                "it needs a driver for CUDA {needs_cuda}, and this one has {}; update the driver, or build with an older CUDA",
+                "it needs a driver for CUDA {needs_cuda}, and this one has {}\nUpdate the driver, or build with an older CUDA.",
                 version_name(self.driver_version)
             )));
         }

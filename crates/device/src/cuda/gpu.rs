@@ -81,7 +81,9 @@ impl Gpu {
         let Some(bytes) = bytes else { return Ok(()) };
         // SAFETY: the context is current.
         self.pushed(context, || unsafe { call!(self.driver, cuCtxSetLimit(limit, bytes)) }).map_err(|cause| {
-            DeviceError::Failed(format!("the driver refuses {setting} of {bytes} bytes: {cause}"))
+            DeviceError::Failed(format!(
+                "the driver refuses {setting} of {bytes} bytes: {cause}\nLower it, or unset it."
+            ))
         })
     }
 

@@ -33,7 +33,9 @@ impl HsaDevice {
             return Ok(());
         };
         let heap = self.allocate(MemoryKind::Device, bytes).map_err(|error| {
-            DeviceError::Failed(format!("{error} for its heap of {bytes} bytes; see LIBOMPTARGET_HEAP_SIZE"))
+            DeviceError::Failed(format!(
+                "{error} for its heap of {bytes} bytes\nLower LIBOMPTARGET_HEAP_SIZE."
+            ))
         })?;
         executable.heap.get_or_init(|| heap);
         let ops = vec![

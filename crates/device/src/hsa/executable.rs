@@ -30,7 +30,7 @@ impl Executable {
             && !VERSIONS.contains(&target.version)
         {
             return Err(DeviceError::Failed(format!(
-                "it is a code object of version {}; build it with -mcode-object-version={} or {}",
+                "it is a code object of version {}\nBuild it with -mcode-object-version={} or {}.",
                 target.version,
                 VERSIONS.start(),
                 VERSIONS.end()

@@ -36,20 +36,30 @@ pub struct ProgramQueue {
     queue: PacketQueue,
     /// Oldest first, each until the GPU has passed it.
     marks: Mutex<Vec<Arc<Marks>>>,
-    _use: Use,
+    /// Made in advance, so that the queue can be drained at its end whatever is short then.
+    last: Arc<Marks>,
 }
 
 struct QueueFence(&'static Gpu, Arc<Marks>);
 
+impl Marks {
+    fn new(gpu: &'static Gpu) -> Result<Arc<Self>> {
+        let (_use, signal) = (Use::begin()?, || Signal::new(gpu));
+        Ok(Arc::new(Self { reached: signal()?, gate: signal()?, passed: signal()?, _use }))
+    }
+}
+
 impl ProgramQueue {
     pub fn new(gpu: &'static Gpu) -> Result<Self> {
-        let (_use, marks) = (Use::begin()?, Mutex::default());
-        Ok(Self { gpu, queue: PacketQueue::new(gpu, HSA_QUEUE_TYPE_MULTI)?, marks, _use })
+        let (last, marks) = (Marks::new(gpu)?, Mutex::default());
+        Ok(Self { gpu, queue: PacketQueue::new(gpu, HSA_QUEUE_TYPE_MULTI)?, marks, last })
     }
 
-    fn mark(&self, holds: bool) -> Result<QueueFence> {
-        let (_use, signal) = (Use::begin()?, || Signal::new(self.gpu));
-        let marks = Arc::new(Marks { reached: signal()?, gate: signal()?, passed: signal()?, _use });
+    fn drain(&self, marks: Arc<Marks>) -> Result<()> {
+        self.gpu.wait_for_program(&self.mark(marks, false)?.1.passed)
+    }
+
+    fn mark(&self, marks: Arc<Marks>, holds: bool) -> Result<QueueFence> {
         let barrier = |after, done: &Signal| Barrier {
             header: header(HSA_PACKET_TYPE_BARRIER_AND, true),
             dep_signal: [after, 0, 0, 0, 0],
@@ -84,17 +94,17 @@ impl ForeignQueue for ProgramQueue {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.gpu.wait_for_program(&self.mark(false)?.1.passed)
+        self.drain(Marks::new(self.gpu)?)
     }
 
     fn fence(&self, holds: bool) -> Result<Box<dyn Fence>> {
-        Ok(Box::new(self.mark(holds)?))
+        Ok(Box::new(self.mark(Marks::new(self.gpu)?, holds)?))
     }
 }
 
 impl Drop for ProgramQueue {
     fn drop(&mut self) {
-        if let Err(error) = self.synchronize() {
+        if let Err(error) = Use::begin().and_then(|_use| self.drain(Arc::clone(&self.last))) {
             // Work may still be in it.
             self.gpu.lose(error.to_string());
         }

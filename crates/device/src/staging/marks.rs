@@ -31,11 +31,9 @@ pub fn withdraw(milestone: Milestone) {
 /// Reaches the milestone if its queue has got there.
 pub fn look_for(milestone: Milestone) {
     let Ok(marked) = MARKED.try_lock() else { return };
+    let Some((_, probe)) = marked.iter().find(|(other, _)| *other == milestone) else { return };
     // SAFETY: it has not been withdrawn.
-    if marked
-        .iter()
-        .any(|(other, probe)| *other == milestone && unsafe { (probe.is_passed)(probe.gpu, probe.marker) })
-    {
+    if unsafe { (probe.is_passed)(probe.gpu, probe.marker) } {
         milestone.reach();
     }
 }

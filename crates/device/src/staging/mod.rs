@@ -171,7 +171,7 @@ impl<Q: Queue> Lane<Q> {
     pub fn explain(&self, error: DeviceError) -> DeviceError {
         match error {
             DeviceError::OutOfMemory if self.has_launched => DeviceError::Failed(
-                "out of memory while a kernel's results were being fetched\nMap less at once.".into(),
+                "out of memory while its results were being fetched\nMap less at once.".into(),
             ),
             error => error,
         }

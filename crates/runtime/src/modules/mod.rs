@@ -73,10 +73,13 @@ impl Runtime {
             drop(modules);
             if let Some(index) = library.image_for(&*context.device).filter(|_| !is_loaded) {
                 self.load(context, &library, index).map_err(|error| {
-                    let path = library.module.path.clone();
-                    let failure =
-                        error.blaming(|cause| Error::BadImage { library: path, cause: cause.to_string() });
-                    context.modules.lock().unwrap().failures.insert(library.key, (*failure).clone());
+                    let failure = match *error {
+                        Error::Device(cause) => {
+                            Error::BadImage { library: library.module.path.clone(), cause: cause.to_string() }
+                        }
+                        other => other,
+                    };
+                    context.modules.lock().unwrap().failures.insert(library.key, failure.clone());
                     failure
                 })?;
             }
