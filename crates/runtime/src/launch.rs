@@ -144,6 +144,8 @@ impl Construct<'_> {
             scratch.record = (region.environment == Environment::First).then_some(record);
             if scratch.record.is_none() || scratch.record != privates.old_record {
                 environment.write(record, region.environment, &mut plan.batch);
+            } else if let Some(room) = plan.batch.unset.iter_mut().find(|room| room.contains(&record)) {
+                room.end = record;
             }
         }
         let launch = &mut plan.batch.launch;
