@@ -23,7 +23,6 @@ mod regions;
 mod registration;
 mod remote;
 mod streams;
-mod strided;
 mod tasks;
 mod version;
 
@@ -97,10 +96,4 @@ fn policy() -> Policy {
 unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
     // SAFETY: passed on from the caller.
     if first.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
-}
-
-#[cfg(test)]
-fn seeded() -> proptest::prelude::ProptestConfig {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::prelude::ProptestConfig { rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -3,9 +3,9 @@
 use std::ffi::{c_char, c_void};
 use std::ops::Range;
 
-use outboard_runtime::{Clauses, Data, Error, Item, MapFlags, Result, Section, SourceText};
+use outboard_runtime::{Clauses, Data, Error, Item, MapFlags, Result, Section, SourceText, strided};
 
-use crate::{host_module, strided};
+use crate::host_module;
 
 const FLAG_BITS: u64 = 0xffff;
 const NON_CONTIGUOUS: u64 = 1 << 44;

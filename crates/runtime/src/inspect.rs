@@ -78,10 +78,6 @@ impl Runtime {
         &self.settings
     }
 
-    pub fn requires_unified_memory(&self) -> bool {
-        self.rules().unified_memory
-    }
-
     pub fn mapped_data(&self, context: &Context) -> Vec<MappedData> {
         let libraries = self.libraries();
         let entries = libraries.iter().flat_map(|library| &library.entries);

@@ -37,6 +37,7 @@ mod runtime;
 mod settings;
 mod source;
 mod stash;
+pub mod strided;
 mod workspace;
 
 pub use construct::Construct;

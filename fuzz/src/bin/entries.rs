@@ -2,12 +2,9 @@
 
 #![no_main]
 
-#[path = "../../../crates/capi/src/strided.rs"]
-mod strided;
-
 use std::ffi::CString;
 
-use outboard_runtime::{SourceText, entries};
+use outboard_runtime::{SourceText, entries, strided};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match bytes {
