@@ -15,6 +15,7 @@ pub const FLIP: usize = 0x1000;
 pub struct State {
     pub memory: BTreeMap<DeviceAddress, Vec<u8>>,
     pub loads: Vec<u64>,
+    pub fails_lookups: bool,
     submitted: Vec<Option<Batch>>,
     allocated: u64,
 }
@@ -60,7 +61,11 @@ impl Device for Distant {
     unsafe fn unload(&self, _: Module) {}
 
     fn variable(&self, _: Module, _: &CStr) -> Result<Option<Variable>> {
-        Ok(None)
+        if self.state.lock().unwrap().fails_lookups {
+            Err(DeviceError::Failed("lost".into()))
+        } else {
+            Ok(None)
+        }
     }
 
     fn kernel(&self, _: Module, _: &CStr) -> Result<Option<KernelInfo>> {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use outboard_device::{DeviceInfo, Dimension, MemoryKind, Shape, Unavailable};
-use outboard_runtime::{HostModule, Library, Place, Runtime, Workspace};
+use outboard_runtime::{HostModule, Library, Pause, Place, Runtime, Workspace};
 
 use crate::distant::{Distant, library, runtime};
 
@@ -75,4 +75,20 @@ fn devices_that_are_not_connected_copy_by_way_of_the_host() {
         runtime.copy(workspace, host, second, Shape::contiguous(8)).unwrap();
     }
     assert_eq!(&bytes, b"acegefgh");
+}
+
+#[test]
+fn an_image_that_failed_half_way_is_not_loaded_again() {
+    let device = Distant::default();
+    let found = device.clone();
+    let runtime = runtime(move || vec![Ok(Box::new(found.clone()))]);
+    runtime.register(library(1)).unwrap();
+    let context = runtime.place(0).unwrap().device().unwrap();
+    device.state.lock().unwrap().fails_lookups = true;
+    let first = runtime.mapped_address(context, 8).unwrap_err().to_string();
+    device.state.lock().unwrap().fails_lookups = false;
+    assert_eq!(runtime.mapped_address(context, 8).unwrap_err().to_string(), first);
+    runtime.pause(Pause::Hard, None).unwrap();
+    assert_eq!(runtime.mapped_address(context, 8).unwrap(), None);
+    assert_eq!(device.state.lock().unwrap().loads, [1, 1]);
 }
