@@ -51,7 +51,7 @@ impl Report {
         }
         if !has_checked && findings.is_empty() {
             let message = "the program used no CPU device, so nothing was checked";
-            let fix = "Build it with '-g -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu', and leave offloading enabled.";
+            let fix = "Build it with '-g $(outboard flags --arch cpu)', and leave offloading enabled.";
             findings.push(Counted::new(Finding::new(Kind::Unchecked, message.into(), fix.into()), 1));
         }
         // A dropped result that the host has read is an error already.

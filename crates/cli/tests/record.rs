@@ -212,6 +212,7 @@ fn equal_blocks_are_stored_once_and_a_bad_recording_is_refused() {
     let (path, whole) = (desk.file("saved"), fs::read(desk.file("saved")).unwrap());
     assert!(whole.len() < 9 << 19, "{} bytes", whole.len());
     desk.expect("outboard replay saved -k other", 1, &["no kernel matches; saved holds noise:50"]);
+    desk.expect("outboard replay saved --teams 65 --threads 64", 1, &["4096 threads in all, not 4160"]);
     desk.expect("outboard replay .", 1, &["holds no recording"]);
     desk.expect("outboard replay program", 1, &["not a recording"]);
     desk.expect("outboard replay saved --tolerance -1", 2, &["from 0 to below 1"]);

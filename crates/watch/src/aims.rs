@@ -66,8 +66,8 @@ impl Aims {
             instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address() as usize);
         let result = match (instruction.code(), word) {
             (Code::Lea_r64_m, Some(address)) => Source::Named(address),
-            // SAFETY: the program is about to read the word.
             (Code::Mov_r64_rm64, Some(word)) => {
+                // SAFETY: the program is about to read the word.
                 Source::Loaded(unsafe { (word as *const usize).read_unaligned() })
             }
             (Code::Lea_r64_m, None) => self.sum([instruction.memory_base(), instruction.memory_index()]),

@@ -22,7 +22,7 @@ int table[4] = {1, 2, 3, 4}, *cursor = &table[1];
 const int ones[2] = {1, 1};
 #pragma omp end declare target
 
-enum { LISTS = 8, FAR = 1 << 22 };
+enum { LISTS = 48, FAR = 1 << 22 };
 
 static void mappers(void) {
   struct tree tree = {calloc(2, sizeof(struct branch))};

@@ -3,25 +3,18 @@
 //! Threads may call `malloc` in any order, so heap blocks are not matched by address. A recorded block
 //! and a replayed one are the same if pointers to them are found in the same place.
 
-use std::collections::VecDeque;
+mod links;
+
 use std::ops::Range;
 
 use anyhow::Result;
 
+use self::links::{Link, Links};
 use super::Verdict;
 use super::scene::Scene;
 use super::tolerance::{self, Tolerance};
 use crate::format::{Block, Part, Piece, Role, Snapshot, in_parallel, pieces};
 use crate::memory;
-
-/// A word that points into a recorded heap block, with what the replay has in its place.
-#[derive(Clone, Copy)]
-struct Link {
-    expected: u64,
-    found: u64,
-    /// The word's block and recorded address.
-    from: (usize, u64),
-}
 
 #[derive(Default)]
 struct Findings {
@@ -132,11 +125,16 @@ impl Comparison<'_> {
         Ok((findings, heap_contents))
     }
 
+    /// The recorded heap block that a word points into.
+    #[inline]
+    fn target(&self, word: u64) -> Option<usize> {
+        let heap = &self.heap.0;
+        (heap.first()?.start..=heap.last()?.end).contains(&word).then(|| holding(heap, word))?
+    }
+
     fn part(&self, part: &Part, expected: &[u8], found: &[u8], findings: &mut Findings) {
-        let (heap, block) = (&self.heap.0, &self.blocks[part.block]);
-        let heap_bounds =
-            heap.first().zip(heap.last()).map_or(0..0, |(first, last)| first.start..last.end + 1);
-        if heap.is_empty() && expected == found {
+        let block = &self.blocks[part.block];
+        if self.heap.0.is_empty() && expected == found {
             return;
         }
         let may_be_double = (block.address | block.bytes).is_multiple_of(8);
@@ -148,10 +146,8 @@ impl Comparison<'_> {
             at = cell.end;
             let word = |bytes: &[u8]| bytes.try_into().ok().map(u64::from_le_bytes);
             match word(expected).zip(word(found)) {
-                Some((expected, found))
-                    if heap_bounds.contains(&expected) && holding(heap, expected).is_some() =>
-                {
-                    findings.links.push(Link { expected, found, from: (part.block, address) })
+                Some((expected, found)) if let Some(target) = self.target(expected) => {
+                    findings.links.push(Link { target, expected, found, from: (part.block, address) })
                 }
                 Some((expected, found))
                     if expected == found || self.scene.relocation.word(expected) == found => {}
@@ -191,57 +187,47 @@ impl Comparison<'_> {
         let (expected, found) = (split(recorded, contents), split(replayed, &found));
         let (mut partners, mut is_taken) = (vec![None::<usize>; recorded.len()], vec![false; replayed.len()]);
 
-        // Links that need not hold: a pointer that may be one past the end of the block before, and a
-        // block from before the launch, to which only the host may have a pointer.
-        let was_there = |range: &Range<u64>| {
-            launch.before.blocks.binary_search_by_key(&range.start, |block| block.address).is_ok()
+        // Only the host may have a pointer to a block from before the launch.
+        let was_there = |&target: &usize| {
+            launch.before.blocks.binary_search_by_key(&recorded[target].start, |block| block.address).is_ok()
         };
-        let mut guesses: VecDeque<Link> =
-            (recorded.iter().zip(indices).filter(|(range, _)| was_there(range)))
-                .map(|(range, &index)| Link {
-                    expected: range.start,
-                    found: relocation.address(range.start),
-                    from: (index, 0),
-                })
-                .collect();
-        let mut links = VecDeque::new();
-        while findings.difference.is_none() {
-            links.extend(findings.links.drain(..));
-            let is_guess = links.is_empty();
-            let Some(link) = links.pop_front().or_else(|| guesses.pop_front()) else { break };
-            let old = holding(recorded, link.expected).expect("a link points at a block");
-            let agrees = |old: usize| {
-                partners[old].is_some_and(|new| {
-                    link.found.wrapping_sub(replayed[new].start) == link.expected - recorded[old].start
-                })
+        let mut unmoved = (0..recorded.len()).filter(was_there).map(|target| {
+            let expected = recorded[target].start;
+            Link { target, expected, found: relocation.address(expected), from: (indices[target], 0) }
+        });
+        let words = expected.iter().flat_map(|contents| contents.as_chunks().0);
+        let targets = words.filter_map(|&word| self.target(u64::from_le_bytes(word)));
+        let mut links =
+            Links::new(recorded.len(), targets.chain(findings.links.iter().map(|link| link.target)));
+        while findings.difference.is_none()
+            && let Some((link, is_last_word)) =
+                links.next(&mut findings.links).or_else(|| Some((unmoved.next()?, true)))
+        {
+            // The replayed block that a recorded one would be, if the link is a pointer of that.
+            let partner = |old: usize| {
+                let start = link.found.wrapping_sub(link.expected - recorded[old].start);
+                let new = replayed.binary_search_by_key(&start, |range| range.start).ok()?;
+                let is_free = !is_taken[new] && found[new].len() == expected[old].len();
+                partners[old].map_or(is_free, |known| known == new).then_some((old, new))
             };
-            if agrees(old) {
-                continue;
-            }
-            if !is_guess && old > 0 && recorded[old - 1].end == link.expected && agrees(old - 1) {
-                guesses.push_front(link);
-                continue;
-            }
-            let start = link.found.wrapping_sub(link.expected - recorded[old].start);
-            let suits = |&new: &usize| {
-                !is_taken[new] && partners[old].is_none() && found[new].len() == expected[old].len()
-            };
-            match replayed.binary_search_by_key(&start, |range| range.start).ok().filter(suits) {
-                Some(new) => {
+            let before = link.target.checked_sub(1).filter(|&old| recorded[old].end == link.expected);
+            match (partner(link.target), before.and_then(partner)) {
+                (Some((old, _)), _) | (None, Some((old, _))) if partners[old].is_some() => {}
+                (Some(_), Some(_)) if !is_last_word => links.doubt(link),
+                (Some((old, new)), _) | (None, Some((old, new))) => {
                     (partners[old], is_taken[new], roots[indices[old]]) =
                         (Some(new), true, roots[link.from.0]);
+                    links.paired(old);
                     let part =
                         Part { block: indices[old], address: recorded[old].start, bytes: found[new].len() };
                     self.part(&part, expected[old], found[new], findings);
                 }
-                // A pointer that was left dangling before the launch may by chance lead to a new block.
-                None if is_guess || relocation.word(link.expected) == link.found => {}
-                None => {
-                    let what = format!(
-                        "it should point at a heap block of {} bytes, and is {:#x}",
-                        expected[old].len(),
-                        link.found
-                    );
+                // A block from before the launch may be gone, and an old pointer may by chance lead to a new one.
+                (None, None) if relocation.word(link.expected) == link.found => {}
+                (None, None) => {
+                    let bytes = expected[link.target].len();
+                    let what =
+                        format!("it should point at a heap block of {bytes} bytes, and is {:#x}", link.found);
                     findings.difference = Some((link.from.0, link.from.1, what));
                 }
             }
