@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use outboard_device::{Batch, Device, DeviceAddress, DeviceError, DeviceInfo, GpuInfo, MemoryKind};
@@ -93,6 +94,17 @@ impl Context {
     #[inline]
     pub(crate) fn memory(&self) -> Guard<'_, Memory> {
         self.memory.lock()
+    }
+
+    /// For exit, which a signal's handler may call while its own thread holds the lock.
+    pub(crate) fn is_surely_idle(&self) -> bool {
+        for _ in 0..100 {
+            match self.memory.try_lock() {
+                Some(memory) => return !memory.table.is_kernel_running(),
+                None => std::thread::sleep(Duration::from_millis(1)),
+            }
+        }
+        false
     }
 
     /// Idle memory may be what a GPU's driver lacks, for a stream, an image or a kernel's stacks.

@@ -115,7 +115,11 @@ impl Runtime {
     }
 
     /// Unloads a library's images and forgets its variables, unless the whole process is ending.
-    pub fn unregister(&self, handle: usize, is_exiting: impl FnOnce() -> bool) -> Result<()> {
+    pub fn unregister(&self, handle: usize, is_exiting: impl Fn() -> bool) -> Result<()> {
+        // A signal's handler may exit while its own thread holds the lock.
+        if self.registry.try_lock().is_err() && is_exiting() {
+            return Ok(());
+        }
         let library =
             self.registry.lock().unwrap().libraries.iter().find(|library| library.handle == handle).cloned();
         let Some(library) = library else { return Ok(()) };

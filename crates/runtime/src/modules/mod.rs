@@ -181,7 +181,7 @@ impl Context {
     /// still running keeps its data as it is.
     pub(crate) fn finish(&self) -> Result<()> {
         let Ok(mut modules) = self.modules.try_lock() else { return Ok(()) };
-        if std::mem::replace(&mut modules.has_finished, true) || self.memory().table.is_kernel_running() {
+        if std::mem::replace(&mut modules.has_finished, true) || !self.is_surely_idle() {
             return Ok(());
         }
         let mut loaded: Vec<_> = modules.images.iter().collect();
