@@ -22,7 +22,7 @@ pub struct Options {
     /// Only these workloads.
     workloads: Vec<String>,
     /// How many runs on each runtime a median is taken from.
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 }
 

@@ -8,7 +8,7 @@ use std::ffi::c_char;
 use outboard_libomp::Ident;
 use outboard_runtime::report::Origin;
 use outboard_runtime::{
-    Construct, Environment, Error, Fallback, Place, Region, Request, Result, SourceText, Workspace,
+    Construct, Context, Environment, Error, Fallback, Place, Region, Request, Result, SourceText, Workspace,
 };
 
 use crate::failure::fatal;
@@ -52,10 +52,9 @@ pub unsafe fn on_device(
     let source =
         location.map_or_else(SourceText::default, |location| unsafe { SourceText::new(location.source) });
     let runtime = runtime();
-    let origin = move || Origin::Construct(runtime.region_source(source, token));
     let number = if device == DEFAULT_DEVICE { (libomp().omp_get_default_device)().into() } else { device };
     let Place::Device(context) =
-        runtime.place_construct(number).unwrap_or_else(|error| fatal(origin(), None, &error))
+        runtime.place_construct(number).unwrap_or_else(|error| fail(source, token, None, &error))
     else {
         return false;
     };
@@ -67,8 +66,14 @@ pub unsafe fn on_device(
             |workspace| work(construct, workspace),
         )
     });
-    outcome.unwrap_or_else(|error| fatal(origin(), Some(context), &error));
+    outcome.unwrap_or_else(|error| fail(source, token, Some(context), &error));
     true
+}
+
+#[cold]
+#[inline(never)]
+fn fail(source: SourceText, token: usize, device: Option<&Context>, error: &Error) -> ! {
+    fatal(Origin::Construct(runtime().region_source(source, token)), device, error)
 }
 
 fn address(location: Option<&Ident>) -> usize {

@@ -58,8 +58,7 @@ impl Raw {
             }
         }
         // The rest of a narrow literal's word is uninitialised, and Valgrind would report a branch on it.
-        let is_address = usize::from(!item.has(MapFlags::LITERAL)).wrapping_neg();
-        if (item.size | item.begin) & std::hint::black_box(is_address) >= ADDRESS_LIMIT && item.size != 0 {
+        if !item.has(MapFlags::LITERAL) && (item.size | item.begin) >= ADDRESS_LIMIT && item.size != 0 {
             return Err(self.bad_size(name));
         }
         Ok(item)

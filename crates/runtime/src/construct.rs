@@ -164,11 +164,22 @@ impl<'a> Construct<'a> {
     }
 
     #[inline]
-    pub(crate) fn begin(self, kind: Kind, clauses: &Clauses, plan: &mut Plan) {
+    fn begin(self, kind: Kind, clauses: &Clauses, plan: &mut Plan) {
+        self.begin_at(|| self.source, kind, clauses, plan);
+    }
+
+    #[inline]
+    pub(crate) fn begin_at(
+        self,
+        source: impl FnOnce() -> SourceText,
+        kind: Kind,
+        clauses: &Clauses,
+        plan: &mut Plan,
+    ) {
         plan.recorder.is_on = is_observed();
         if plan.recorder.is_on {
             std::hint::cold_path();
-            let activity = Activity::new(kind, Some(self.context.number()), self.source, clauses.is_nowait);
+            let activity = Activity::new(kind, Some(self.context.number()), source(), clauses.is_nowait);
             plan.recorder.outer = self.runtime.begin(activity, clauses);
         }
     }

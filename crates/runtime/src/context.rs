@@ -113,13 +113,21 @@ impl Context {
         &self,
         attempt: impl Fn() -> outboard_device::Result<T>,
     ) -> outboard_device::Result<T> {
-        let outcome = attempt();
-        if matches!(outcome, Err(DeviceError::OutOfMemory)) && self.is_local_gpu() {
-            std::hint::cold_path();
-            self.trim();
-            return attempt();
+        attempt().or_else(|error| self.retry(error, &attempt))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn retry<T>(
+        &self,
+        error: DeviceError,
+        attempt: &dyn Fn() -> outboard_device::Result<T>,
+    ) -> outboard_device::Result<T> {
+        if error != DeviceError::OutOfMemory || !self.is_local_gpu() {
+            return Err(error);
         }
-        outcome
+        self.trim();
+        attempt()
     }
 
     pub(crate) fn is_local_gpu(&self) -> bool {
@@ -136,8 +144,10 @@ impl Context {
             return Ok(());
         }
         // SAFETY: passed on from the caller.
-        let outcome = self.with_room(|| unsafe { self.device.run(batch) });
+        let outcome = unsafe {
+            self.device.run(batch).or_else(|error| Ok(self.retry(error, &|| self.device.run(batch))?))
+        };
         batch.clear();
-        Ok(outcome?)
+        outcome
     }
 }

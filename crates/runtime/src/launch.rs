@@ -12,7 +12,6 @@ use crate::geometry::{self, Geometry, Request};
 use crate::item::MapFlags;
 use crate::mapping::Repayment;
 use crate::modules::LoadedKernel;
-use crate::observe::is_observed;
 use crate::private::Privates;
 use crate::workspace::{View, Workspace};
 
@@ -89,17 +88,13 @@ impl LaunchEnvironment {
 
 impl Construct<'_> {
     #[inline]
-    pub fn launch(mut self, region: &Region, workspace: &mut Workspace) -> Result<()> {
+    pub fn launch(self, region: &Region, workspace: &mut Workspace) -> Result<()> {
         let Workspace { clauses, plan, views, early } = workspace;
         let View { loans, scratch, kernels, .. } = views.of(self.context);
         let kernel = kernels.get(self.runtime, self.context, region.token)?;
         clauses.is_nowait = region.is_nowait;
-        if is_observed() {
-            std::hint::cold_path();
-            // SAFETY: the kernel's library holds its name.
-            self.source = unsafe { self.source.or_kernel(&kernel.name) };
-        }
-        self.begin(Kind::Target, clauses, plan);
+        // SAFETY: the kernel's library holds its name.
+        self.begin_at(|| unsafe { self.source.or_kernel(&kernel.name) }, Kind::Target, clauses, plan);
         let items = &clauses.items[..];
         let mut environment = LaunchEnvironment::default();
         if let Some(gpu) = &self.context.gpu {

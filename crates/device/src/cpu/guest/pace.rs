@@ -22,16 +22,24 @@ struct Pace {
     short_trips: u64,
     last: f64,
     balance: f64,
+    /// It halves with each bet in a row that is lost.
+    share: f64,
     keeps_its_team: bool,
 }
 
 impl Pace {
     /// The first few launches only show what a team takes.
-    const NEW: Self =
-        Self { quickest: f64::INFINITY, short_trips: 0, last: 0.0, balance: -1e-6, keeps_its_team: false };
+    const NEW: Self = Self {
+        quickest: f64::INFINITY,
+        short_trips: 0,
+        last: 0.0,
+        balance: -1e-6,
+        share: Self::SHARE_FOR_TRYING,
+        keeps_its_team: false,
+    };
     const SHARE_FOR_TRYING: f64 = 1.0 / 32.0;
-    /// Several forks' time. A launch that takes longer has work enough for its team.
-    const SHORT: f64 = 20e-6;
+    /// More than a fork takes even if threads share a core. A longer launch has work enough for its team.
+    const SHORT: f64 = 100e-6;
 
     fn goes_solo(&self, trips: u64) -> bool {
         self.balance > 0.0 && self.last < Self::SHORT && trips <= self.short_trips && !self.keeps_its_team
@@ -41,13 +49,14 @@ impl Pace {
         (self.quickest, self.last) = (self.quickest.min(seconds), seconds);
         if seconds < Self::SHORT {
             self.short_trips = self.short_trips.max(trips);
-            self.balance += seconds * Self::SHARE_FOR_TRYING;
+            self.balance += seconds * self.share;
         }
     }
 
     fn note_solo(&mut self, seconds: f64) {
         let gain = self.quickest - seconds;
         (self.balance, self.last) = (self.balance + gain.min(gain / 2.0), seconds);
+        self.share = if gain > 0.0 { Self::SHARE_FOR_TRYING } else { self.share / 2.0 };
     }
 }
 
@@ -102,7 +111,7 @@ mod tests {
     #[test]
     fn a_short_loop_gains_and_no_other_loses_much() {
         assert!(slowdown(|_| 0.2e-6) < 0.1);
-        assert!(slowdown(|_| 500e-6) < 1.05);
+        assert!(slowdown(|_| 500e-6) < 1.01 && slowdown(|_| 5e-6) < 1.01);
         assert!(slowdown(|launch| if launch < 99_000 { 0.2e-6 } else { 5e-3 }) < 0.35);
         for period in [2, 100, 1000] {
             assert!(slowdown(|launch| if launch % period == 1 { 1e-3 } else { 0.2e-6 }) < 1.05, "{period}");
