@@ -42,7 +42,8 @@ impl Pace {
     const SHORT: f64 = 100e-6;
 
     fn goes_solo(&self, trips: u64) -> bool {
-        self.balance > 0.0 && self.last < Self::SHORT && trips <= self.short_trips && !self.keeps_its_team
+        let was_short = self.last < Self::SHORT.min(4.0 * self.quickest);
+        self.balance > 0.0 && was_short && trips <= self.short_trips && !self.keeps_its_team
     }
 
     fn note_team(&mut self, seconds: f64, trips: u64) {
