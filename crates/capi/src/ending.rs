@@ -1,4 +1,4 @@
-//! Ends a program that cannot go on, without losing what it has printed. Nothing here allocates.
+//! Ends a program that cannot go on, without losing what it has printed. That needs no memory.
 
 use std::cell::Cell;
 use std::ffi::c_int;

@@ -7,9 +7,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use outboard_device::cpu::memory_file;
 use outboard_shadow::watch::{self, Hooks, Watch};
 
-use crate::process::{memory_file, own_path};
+use crate::process::own_path;
 
 /// The setting that turns the checker on. Its value is the folder.
 pub const SETTING: &str = "OUTBOARD_CHECK";

@@ -1,9 +1,8 @@
 //! What the program and its workers both do with their process.
 
-use std::ffi::CStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 use outboard_shadow::COMMON;
@@ -12,16 +11,6 @@ unsafe extern "C" {
     pub static stdout: *mut libc::FILE;
     pub static stderr: *mut libc::FILE;
     fn ftrylockfile(stream: *mut libc::FILE) -> libc::c_int;
-}
-
-pub fn memory_file(name: &CStr) -> io::Result<File> {
-    // SAFETY: the name is a C string, and the new descriptor has no other owner.
-    unsafe {
-        match libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC) {
-            -1 => Err(io::Error::last_os_error()),
-            descriptor => Ok(File::from_raw_fd(descriptor)),
-        }
-    }
 }
 
 /// By which other processes open a process's file.

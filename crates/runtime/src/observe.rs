@@ -74,7 +74,12 @@ impl Runtime {
         if self.info_bits.load(Relaxed) != 0 {
             call(&Info(self));
         }
-        self.observers.iter().map_while(|slot| slot.get()).for_each(|&observer| call(observer));
+        self.observers().for_each(call);
+    }
+
+    #[inline]
+    fn observers(&self) -> impl Iterator<Item = &'static dyn Observer> {
+        self.observers.iter().map_while(|slot| slot.get().copied())
     }
 
     /// Tells of an event that is no step, if anyone watches.
@@ -161,8 +166,7 @@ impl Runtime {
         let activity = &Activity::current();
         let first_op = |events: &[(Event, Option<usize>)]| events.iter().find_map(|(_, op)| *op);
         let mut done = 0;
-        let is_timed =
-            self.observers.iter().map_while(|slot| slot.get()).any(|observer| observer.wants_times());
+        let is_timed = self.observers().any(Observer::wants_times);
         let now = || if is_timed { now() } else { 0 };
         let mut run = |range: Range<usize>| {
             batch.ops.clear();

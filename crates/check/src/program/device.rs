@@ -63,7 +63,7 @@ struct Checked {
 fn common_memory() -> Result<OsString> {
     static FILE: OnceLock<io::Result<File>> = OnceLock::new();
     let create = || {
-        let file = process::memory_file(c"outboard-common")?;
+        let file = outboard_device::cpu::memory_file(c"outboard-common")?;
         file.set_len(COMMON.len() as u64).and_then(|()| process::map_common(&file)).map(|()| file)
     };
     match FILE.get_or_init(create) {

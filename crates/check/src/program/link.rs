@@ -76,7 +76,7 @@ fn connect(path: PathBuf) -> io::Result<File> {
 
 impl Link {
     pub fn open(device: usize, devices: usize, thread_limit: u32, common: OsString) -> Result<Self> {
-        let file = || process::memory_file(c"outboard-worker").map_err(failed);
+        let file = || outboard_device::cpu::memory_file(c"outboard-worker").map_err(failed);
         let files = [file()?, file()?, file()?, file()?];
         let descriptors = files.each_ref().map(|file| file.as_raw_fd() as u32);
         let greeting =

@@ -20,6 +20,17 @@ pub fn descriptor_folder() -> io::Result<String> {
     std::fs::read_link("/proc/self").map(|process| format!("/proc/{}/fd", process.display()))
 }
 
+/// A new file that exists only in memory.
+pub fn memory_file(name: &CStr) -> io::Result<File> {
+    // SAFETY: the name is a C string, and the new descriptor has no other owner.
+    unsafe {
+        match libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC) {
+            -1 => Err(io::Error::last_os_error()),
+            descriptor => Ok(File::from_raw_fd(descriptor)),
+        }
+    }
+}
+
 /// An image as a file. All loads of one key share it, so the dynamic loader makes one copy.
 struct ImageFile {
     path: String,
@@ -68,13 +79,7 @@ impl Loader {
         if let Some(file) = files.get(&image.key).and_then(Weak::upgrade) {
             return Ok(file);
         }
-        // SAFETY: the name is a C string, and the new descriptor has no other owner.
-        let mut file = unsafe {
-            match libc::memfd_create(c"outboard-image".as_ptr(), libc::MFD_CLOEXEC) {
-                -1 => return Err(io::Error::last_os_error()),
-                descriptor => File::from_raw_fd(descriptor),
-            }
-        };
+        let mut file = memory_file(c"outboard-image")?;
         file.write_all(&image.bytes)?;
         // The dynamic loader knows a library by its path, and may keep one after its descriptor's
         // number is reused. Spelling the serial number in `/` and `/.` makes each path unique.

@@ -14,6 +14,7 @@ pub mod rebind;
 use std::ffi::CStr;
 use std::ops::Range;
 
+pub use loader::memory_file;
 pub use memory::stagger;
 
 use crate::image::Target;

@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use outboard_libomp::{Ident, Libomp};
 
+use super::arguments::{restore_arguments, save_arguments};
 use super::region::{self, FORKS, Forks, Width};
 use super::teams::{self, League, Team};
 use crate::cpu::call;
@@ -115,13 +116,13 @@ unsafe extern "C" fn run_league(
 unsafe extern "C" fn fork_teams() {
     std::arch::naked_asm!(
         ".cfi_startproc",
-        "push r9; push r8; push rcx; push rdx; push rsi; push rdi; push rax",
+        save_arguments!(),
         ".cfi_adjust_cfa_offset 56",
         "lea rcx, [rsp + 32]",
         "lea r8, [rsp + 64]",
         "call {run_league}",
         "test al, al",
-        "pop rax; pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9",
+        restore_arguments!(),
         ".cfi_adjust_cfa_offset -56",
         "jz 2f",
         "ret",

@@ -3,6 +3,7 @@
 //! A CPU image calls the host's libomp, which knows nothing of devices. The calls that would give
 //! the host's answer are bound to the functions here instead.
 
+mod arguments;
 mod deferred;
 mod fortran;
 mod grid;

@@ -15,7 +15,7 @@ use super::grid;
 use crate::Launch;
 use crate::cpu::{call, machine};
 
-pub(super) static THREAD_LIMIT: AtomicI32 = AtomicI32::new(1);
+static THREAD_LIMIT: AtomicI32 = AtomicI32::new(1);
 /// Whether any image can change the settings of the thread that runs it.
 pub(super) static CHANGES_SETTINGS: AtomicBool = AtomicBool::new(false);
 

@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
+use super::arguments::{restore_arguments, save_arguments};
 use super::{fortran, region, teams};
 use crate::Launch;
 use crate::cpu::call;
@@ -158,10 +159,10 @@ macro_rules! answers {
                     std::arch::naked_asm!(
                         "cmp dword ptr [rip + {running}], 0",
                         "je 2f",
-                        "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
+                        save_arguments!(),
                         "call {is_solo}",
                         "test al, al",
-                        "pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
+                        restore_arguments!(),
                         "jnz {answer}",
                         "2:",
                         "jmp [rip + {usual}]",

@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use outboard_libomp::{Ident, Libomp};
 
-use super::region::{CHANGES_SETTINGS, Forks, Outside, THREAD_LIMIT, libomp, prepare, prepare_to_fork};
+use super::arguments::{restore_arguments, save_arguments};
+use super::region::{
+    CHANGES_SETTINGS, Forks, Outside, device_thread_limit, libomp, prepare, prepare_to_fork,
+};
 use super::teams;
 
 extern "C" fn thread_num() -> c_int {
@@ -55,9 +58,8 @@ fn grant(requested: c_int) -> c_int {
     if outside.active_levels > 0 && (omp.omp_get_max_active_levels)() <= outside.active_levels {
         (omp.omp_set_max_active_levels)(outside.active_levels + 1);
     }
-    let limit = (THREAD_LIMIT.load(Relaxed) / outside.width)
-        .min(outside.thread_limit(omp))
-        .min(teams::thread_limit());
+    let limit =
+        (device_thread_limit() / outside.width).min(outside.thread_limit(omp)).min(teams::thread_limit());
     let share = match (omp.omp_get_active_level)() - outside.active_levels {
         0 => limit,
         1 if (omp.omp_get_num_threads)() > 1 => limit / (omp.omp_get_num_threads)(),
@@ -85,9 +87,9 @@ macro_rules! forwarders {
                 #[unsafe(naked)]
                 unsafe extern "C" fn forward() {
                     std::arch::naked_asm!(
-                        "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
+                        save_arguments!(),
                         "call {prepare}",
-                        "pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
+                        restore_arguments!(),
                         "jmp [rip + {original}]",
                         prepare = sym $prepare,
                         original = sym ORIGINAL,
